@@ -8,11 +8,11 @@ import numpy as np
 from benchmarks.battery_prior import fit_prior
 from benchmarks.battery_sets import CellSet, read_sets
 from benchmarks.harness import Row, main, public_data
-from models.battery.backtest import Backtest, Score, Trial, mean_score
-from models.battery.experiment import repeat
-from models.battery.life import ForecastSettings
-from models.battery.prior import Prior
-from models.battery.references import fit_references
+from models.life.backtest import Backtest, Score, Trial, mean_score
+from models.life.experiment import repeat
+from models.life.life import ForecastSettings
+from models.life.prior import Prior
+from models.life.references import fit_references
 
 LARGE = ("severson", "xjtu", "tju-nca")
 # Untuned baselines under the same protocol, measured once and not in this run.

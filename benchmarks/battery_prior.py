@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks.battery_sets import CREDIT, CellSet, read_sets
 from benchmarks.harness import public_data
 from models.arrays import Floats
-from models.battery.examples import AgedCell
-from models.battery.history import Series
-from models.battery.prior import QUANTILES, SHIPPED, Prior, hidden_layer
-from models.battery.screening import regular_capacity
+from models.cycles.history import Series
+from models.cycles.screening import regular_capacity
+from models.life.examples import AgedCell
+from models.life.prior import QUANTILES, SHIPPED, Prior, hidden_layer
 
 PUBLIC_CURVES = 1000
 SIMULATED_CURVES = 1000

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from daemon.files.cells import read_cycle_table
-from models.battery.history import CellHistory
+from models.cycles.history import CellHistory
 
 CREDIT = (
     "NASA Ames (Saha and Goebel 2007), CALCE (University of Maryland), Severson et al. (2019), "

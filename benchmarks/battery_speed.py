@@ -13,15 +13,15 @@ from benchmarks.harness import ROOT, Row, main, peer_python
 from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cell
 from models.arrays import Floats
-from models.battery.cycles.inputs import CycleSettings
-from models.battery.forecast import forecast
-from models.battery.history import CellHistory
-from models.battery.learners import GENETIC, NODES, ga_elm
-from models.battery.life import ForecastSettings
-from models.battery.references import fit_references
-from models.battery.screening import regular_capacity
-from models.battery.stepwise import extrapolate
-from models.network import Network
+from models.cycles.history import CellHistory
+from models.cycles.inputs import CycleSettings
+from models.cycles.screening import regular_capacity
+from models.learning.network import Network
+from models.life.forecast import forecast
+from models.life.learners import GENETIC, NODES, ga_elm
+from models.life.life import ForecastSettings
+from models.life.references import fit_references
+from models.life.stepwise import extrapolate
 
 SEEDS = 9
 

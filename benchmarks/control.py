@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.harness import Row, main
 from drivers.sim.discharge import concentration, supply_power
 from drivers.sim.generator import Generator
-from tests.daemon.control.loop import Loop
+from tests.daemon.pipelines.ozone.control.loop import Loop
 
 # (flow in L/min, target in g/Nm3). The first stage lets each loop settle, and is not scored.
 STAGES = [(4, 150), (4.6, 150), (4.6, 135), (3.6, 135), (3.6, 160), (4.2, 160), (4.2, 140), (3.5, 140), (4, 150)]

@@ -9,8 +9,8 @@ from benchmarks.ozone_jobs import ask_peer, fouling_table, plant_table, replayed
 from daemon.cli.ozone_paper import TEST_ROWS, TRAINING_ROWS, simulated_samples
 from drivers.sim.generator import NOISE_FLOOR
 from models.arrays import Floats
-from models.ozone.learner import Settings
-from models.ozone.model import POWER, TARGET
+from models.softsensor.learner import Settings
+from models.softsensor.model import POWER, TARGET
 
 DELAY = 24
 # Name, training rows and the error to reach. The default settings were chosen with these in view.

@@ -13,10 +13,10 @@ from benchmarks.harness import ROOT, peer_python, public_data
 from daemon.cli.ozone_paper import simulated_samples
 from daemon.files.table import read_table
 from models.arrays import Floats
-from models.ozone.learner import Settings
-from models.ozone.model import POWER, OzoneModel, Units
-from models.ozone.replay import Replay
-from models.ozone.training import Recipe, train_on_log
+from models.softsensor.learner import Settings
+from models.softsensor.model import POWER, OzoneModel, Units
+from models.softsensor.replay import Replay
+from models.softsensor.training import Recipe, train_on_log
 
 
 class Replayed(NamedTuple):

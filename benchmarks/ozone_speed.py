@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.harness import Row, main
 from benchmarks.ozone_jobs import ask_peer, fouling_table, plant_table, replayed, trained
 from daemon.cli.ozone_paper import TEST_ROWS, TRAINING_ROWS, simulated_samples
-from models.ozone.features import InputHistory
-from models.ozone.learner import Settings
-from models.ozone.model import POWER, TARGET
-from models.ozone.replay import Replay
+from models.softsensor.features import InputHistory
+from models.softsensor.learner import Settings
+from models.softsensor.model import POWER, TARGET
+from models.softsensor.replay import Replay
 
 _SAME_ERROR = 1.02  # the peer may stop within 2% of our error
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from benchmarks import live
 from benchmarks.harness import Row, main
-from daemon import simulated
-from daemon.commands import ImportHistory
+from daemon.core.commands import ImportHistory
+from daemon.core.local import ask
 from daemon.data import NASA_TABLES
+from daemon.demo.cells import fading_channel
 from daemon.demo.plant import commission
-from daemon.local import ask
 from drivers.sim import sections
 from drivers.sim.bench import Bench
 from drivers.sim.cell import fading_cell
@@ -69,7 +69,7 @@ def small_plant() -> Row:
     generator = Generator(wander=tuple(RANGES), fouling_per_s=1e-4)
     with (
         live.recorded_broker() as (folder, broker, recorder),
-        Bench(Cycler([simulated.fading_channel(step_s=120)]), Supply(generator)) as bench,
+        Bench(Cycler([fading_channel(step_s=120)]), Supply(generator)) as bench,
     ):
         daemon = Daemon(folder, broker.port, sections.all_sections(bench, 0.01, 0.01))
         commission(daemon.state_dir / "models" / "gen1")
@@ -101,14 +101,14 @@ def large_plant() -> Iterator[Row]:
         while (end := time.time()) < start + WINDOW_S:
             memory.append(live.memory_mib(daemon.process.pid))
             time.sleep(0.2)
-        cpu_s, status = live.cpu_s(daemon.process.pid) - before_s, daemon.status()
+        cpu_s, status = live.cpu_s(daemon.process.pid) - before_s, daemon.core.status()
 
         page = f"http://127.0.0.1:{(port := free_port())}/"
         daemon.configure(f"[http]\nport = {port}\n{plant}")
         daemon.reload()
         time.sleep(2)
         page_s, metrics_s = (np.median([timed_get(page + path) for _ in range(9)]) for path in ("", "metrics"))
-        missed_by_page = live.polls_missed(daemon.status()) - live.polls_missed(status)
+        missed_by_page = live.polls_missed(daemon.core.status()) - live.polls_missed(status)
 
     share, lost = cpu_s / (end - start), live.polls_missed(status)
     forecasts = len(recorder.arrivals("rul", start, end))

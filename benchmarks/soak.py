@@ -21,7 +21,7 @@ from pymodbus import FramerType
 from benchmarks import live
 from benchmarks.faulty_line import FaultyLine
 from benchmarks.harness import Row, print_table
-from daemon.mqtt.stream import RESERVE
+from daemon.sinks.mqtt.stream import RESERVE
 from drivers.sim import sections
 from drivers.sim.bench import Bench
 from drivers.sim.cell import fading_cell

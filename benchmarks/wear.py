@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 from benchmarks import live
 from benchmarks.harness import Row, main
-from daemon import simulated
+from daemon.demo.cells import fading_channel
 from daemon.demo.plant import commission
 from drivers.sim import sections
 from drivers.sim.bench import Bench
@@ -33,7 +33,7 @@ def measure() -> Iterator[Row]:
         folder, broker, _ = stack.enter_context(live.recorded_broker())
         daemons = {}
         for state, port in (("up", broker.port), ("down", free_port())):
-            cycler = Cycler([simulated.fading_channel(speed=1, step_s=1)])
+            cycler = Cycler([fading_channel(speed=1, step_s=1)])
             bench = stack.enter_context(Bench(cycler, Supply(Generator(wander=tuple(RANGES)), speed=1)))
             daemons[state] = daemon = Daemon(folder / state, port, sections.all_sections(bench, cycler_period_s=1))
             commission(daemon.state_dir / "models" / "gen1")

@@ -1,9 +1,9 @@
 """The kinds of model that a library can hold, and the check that an imported one is usable."""
 
-from models.battery.references import ReferenceModel
 from models.errors import ModelError
 from models.library import Version
-from models.ozone import stored
+from models.life.references import ReferenceModel
+from models.softsensor import stored
 
 
 def check_model(version: Version) -> None:

@@ -13,25 +13,25 @@ from typing import TYPE_CHECKING
 from config.loader import load_config
 from config.schema import Config
 from config.service import Http
-from daemon import journal
-from daemon.clock import Clock
-from daemon.dispatch import Dispatcher
+from daemon.core import journal
+from daemon.core.clock import Clock
+from daemon.core.dispatch import Dispatcher
+from daemon.core.events import EventLog
+from daemon.core.local import SOCKET_NAME, ProbeRequest, StatusRequest
+from daemon.core.local_server import Request, serve_local
+from daemon.core.messages import Event, Message
+from daemon.core.pipelines import Pipelines, by_name
+from daemon.core.sources import Polling
+from daemon.core.status import Status
+from daemon.core.tasks import Tasks, cancel
+from daemon.core.worker import Worker
 from daemon.errors import USER_ERRORS, InputError
-from daemon.events import EventLog
-from daemon.local import SOCKET_NAME, ProbeRequest, StatusRequest
-from daemon.local_server import Request, serve_local
-from daemon.messages import Event, Message
-from daemon.mqtt.outbox import Outbox
-from daemon.mqtt.publisher import Publisher
-from daemon.mqtt.uplink import Uplink
-from daemon.pipelines import Pipelines, by_name
-from daemon.polling import Polling
-from daemon.status import Status
+from daemon.sinks.mqtt.outbox import Outbox
+from daemon.sinks.mqtt.publisher import Publisher
+from daemon.sinks.mqtt.uplink import Uplink
 from daemon.storage import history
 from daemon.storage.disk import Disk
-from daemon.tasks import Tasks, cancel
-from daemon.upkeep import Upkeep
-from daemon.worker import Worker
+from daemon.storage.housekeeping import Upkeep
 from drivers.reading import Instant
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Service:
             disk,
             self._history,
         )
-        self._polling: Polling = Polling(self._tasks, self._publish, self._pipelines.on_poll, clock.now)
+        self._polling: Polling = Polling(self._tasks, self._publish, self._pipelines.on_readings, clock.now)
         self._dispatcher = Dispatcher(self._pipelines, self._history, self._publish, clock.now)
         self._uplink: Uplink = self._uplink_for(config)
         self._uplink_task: asyncio.Task[None] | None = None
@@ -190,7 +190,7 @@ class Service:
     def _uplink_for(self, config: Config) -> Uplink:
         greetings: list[tuple[str, bytes]] = []
         if config.mqtt.home_assistant:
-            from daemon.mqtt.discovery import discovery_messages
+            from daemon.sinks.mqtt.discovery import discovery_messages
 
             greetings += discovery_messages(config)
         return Uplink(config.mqtt, config.site, self._outbox, greetings, self._dispatcher.receive)
@@ -200,7 +200,7 @@ class Service:
             await self._page[1].cleanup()
             self._page = None
         if http and not self._page:
-            from daemon.web.server import serve
+            from daemon.sinks.web.server import serve
 
             self._page = (
                 http,

@@ -9,7 +9,7 @@ from drivers.errors import LinkError, PortError
 from drivers.health import DeviceHealth
 from drivers.quality import COUNTER_UNPROVEN, CounterWatch, DeviceRules
 from drivers.reader import Pass
-from drivers.reading import Instant, Poll
+from drivers.reading import Instant, Readings
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ class DeviceState:
             grid_s = min(self._period_s, GRID_S)
             self.due = math.floor((now + self._period_s) / grid_s + 1e-6) * grid_s
 
-    def succeeded(self, result: Pass, at: Instant) -> Poll:
+    def succeeded(self, result: Pass, at: Instant) -> Readings:
         health = self.health
         health.polls += 1
         self._failures_in_a_row, self._backoff_s, self._hurried = 0, 0.0, False
@@ -62,9 +62,9 @@ class DeviceState:
         health.latency_s, health.last_good = result.answered_at - result.asked_at, at.wall
         if not health.online:
             self._set_health(None, at)
-        return Poll(self.name, at, values, result.faults)
+        return Readings(self.name, at, values, result.faults)
 
-    def failed(self, error: LinkError, at: Instant, now: float) -> Poll:
+    def failed(self, error: LinkError, at: Instant, now: float) -> Readings:
         self.health.polls += 1
         self.health.failures += 1
         self._failures_in_a_row += 1
@@ -85,8 +85,8 @@ class DeviceState:
             self._hurried = True
             self.due = min(self.due, now)
 
-    def _null_poll(self, reason: str, at: Instant) -> Poll:
-        return Poll(self.name, at, dict.fromkeys(self.device.points), dict.fromkeys(self.device.points, reason))
+    def _null_poll(self, reason: str, at: Instant) -> Readings:
+        return Readings(self.name, at, dict.fromkeys(self.device.points), dict.fromkeys(self.device.points, reason))
 
     def _set_health(self, reason: str | None, at: Instant) -> None:
         """An outage is announced once, and once more when it ends; only the status follows a changing reason."""

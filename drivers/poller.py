@@ -16,7 +16,7 @@ from drivers.health import DeviceHealth
 from drivers.modbus.reader import ModbusReader
 from drivers.probe import build_report
 from drivers.reader import Trace
-from drivers.reading import Instant, Poll
+from drivers.reading import Instant, Readings
 from drivers.report import ProbeReport
 from drivers.text.reader import PushReader
 from drivers.wiring import Wiring, connect_readers
@@ -35,14 +35,14 @@ class LinkPoller:
         devices: Mapping[str, Device],
         *,
         now: Callable[[], Instant],
-        on_poll: Callable[[Poll], None],
+        on_readings: Callable[[Readings], None],
         on_health: OnHealth,
         writable: frozenset[str] = frozenset(),
     ) -> None:
         self.name = name
         self._link = link
         self._now = now
-        self._on_poll = on_poll
+        self._on_readings = on_readings
         self._writable = writable
         self._states = {name: DeviceState(name, device, link, on_health) for name, device in devices.items()}
         self._turn = asyncio.Lock()
@@ -148,7 +148,7 @@ class LinkPoller:
                 # The device measured somewhere between our first request and its last reply.
                 age_s, now = loop.time() - (result.asked_at + result.answered_at) / 2, self._now()
                 poll = state.succeeded(result, Instant(now.wall - age_s, now.mono - age_s))
-            self._on_poll(poll)
+            self._on_readings(poll)
         except Exception as error:
             self._log_mistake(state, error)
 

@@ -1,4 +1,4 @@
-"""What a link hands on: values with their time and quality."""
+"""What a source hands on: values with their time and quality."""
 
 import msgspec
 
@@ -10,8 +10,8 @@ class Instant(msgspec.Struct, frozen=True, gc=False):
     mono: float
 
 
-class Poll(msgspec.Struct, frozen=True, gc=False):
-    """One pass over a device. Every point is in `values`; one that cannot be trusted is None, and `faults` says why."""
+class Readings(msgspec.Struct, frozen=True, gc=False):
+    """Points of one device at one time. One that cannot be trusted is None, and `faults` says why."""
 
     device: str
     at: Instant

@@ -26,11 +26,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import numpy as np
 
-    from daemon.ozone.units import energy_formula
+    from daemon.pipelines.ozone.units import energy_formula
+    from models.control.advice import Response, best_setpoints, is_reached
+    from models.control.checks import check_steerable
     from models.library import Library
-    from models.ozone.advice import Response, best_setpoints, is_reached
-    from models.ozone.advice_checks import check_steerable
-    from models.ozone.stored import live_models
+    from models.softsensor.stored import live_models
 
     target = _number("--target", args.target)
     if target <= 0:

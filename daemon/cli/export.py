@@ -17,11 +17,11 @@ from daemon.errors import InputError
 
 # What to export: (the store that has it, its function). Only the chosen store is imported.
 SUBJECTS = {
-    "cycles": ("daemon.battery.store", "export_cycles"),
-    "battery-errors": ("daemon.battery.store", "export_misses"),
-    "concentrations": ("daemon.ozone.store", "export_concentrations"),
-    "errors": ("daemon.ozone.store", "export_errors"),
-    "writes": ("daemon.control.store", "export_writes"),
+    "cycles": ("daemon.pipelines.battery.store", "export_cycles"),
+    "battery-errors": ("daemon.pipelines.battery.store", "export_misses"),
+    "concentrations": ("daemon.pipelines.ozone.store", "export_concentrations"),
+    "errors": ("daemon.pipelines.ozone.store", "export_errors"),
+    "writes": ("daemon.pipelines.ozone.control.store", "export_writes"),
 }
 _OWNER_COLUMNS = ("channel", "generator")
 _TIME_COLUMNS = ("wall", "time")

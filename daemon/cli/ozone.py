@@ -13,10 +13,10 @@ from daemon.errors import InputError
 from daemon.files.table import Table, read_table
 from models.arrays import Floats
 from models.library import Library
-from models.ozone.learner import Settings
-from models.ozone.model import LARGEST_VALUE, OzoneModel, Prediction
-from models.ozone.replay import Replay
-from models.ozone.stored import live_models
+from models.softsensor.learner import Settings
+from models.softsensor.model import LARGEST_VALUE, OzoneModel, Prediction
+from models.softsensor.replay import Replay
+from models.softsensor.stored import live_models
 
 _PROGRESS_ROWS = 1000
 

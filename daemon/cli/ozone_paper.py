@@ -11,10 +11,10 @@ from daemon.cli.output import add_json_option, note, print_rows, progress
 from drivers.sim.discharge import UNITS
 from drivers.sim.generator import NOISE_FLOOR, steady_table
 from models.arrays import Floats
-from models.ozone.learner import Settings
-from models.ozone.model import POWER, TARGET, Units
-from models.ozone.replay import Replay
-from models.ozone.training import Recipe, Scores, fit_network, train
+from models.softsensor.learner import Settings
+from models.softsensor.model import POWER, TARGET, Units
+from models.softsensor.replay import Replay
+from models.softsensor.training import Recipe, Scores, fit_network, train
 
 TRAINING_ROWS, TEST_ROWS, LATER_ROWS = 34_560, 3_000, 1_000
 _LATER_OUTPUT = 0.9  # the paper does not say how its generator had changed

@@ -10,9 +10,9 @@ from daemon.cli.output import add_json_option, note, print_record
 from daemon.errors import InputError
 from daemon.files.table import Table, read_table
 from models.library import Library
-from models.ozone.model import LARGEST_VALUE, POWER, TARGET, Units
-from models.ozone.stored import save_model
-from models.ozone.training import Recipe, is_constant, train_on_log, wild_rows
+from models.softsensor.model import LARGEST_VALUE, POWER, TARGET, Units
+from models.softsensor.stored import save_model
+from models.softsensor.training import Recipe, is_constant, train_on_log, wild_rows
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -10,9 +10,9 @@ from config.errors import shown, suggestion
 from config.loader import load_config
 from config.schema import Config
 from daemon.cli.output import add_json_option, cell_text, print_rows
-from daemon.clock import Clock
+from daemon.core.clock import Clock
+from daemon.core.local import NotRunning, ProbeRequest, ask
 from daemon.errors import InputError
-from daemon.local import NotRunning, ProbeRequest, ask
 from drivers.poller import LinkPoller
 from drivers.report import PointReport, ProbeReport, settings_digest
 
@@ -49,7 +49,7 @@ async def _probe_all(config: Config, names: list[str]) -> list[ProbeReport]:
     async def probe_link(link: str) -> None:
         devices = {name: config.devices[name] for name in names if config.devices[name].link == link}
         poller = LinkPoller(
-            link, config.links[link], devices, now=Clock().now, on_poll=lambda _: None, on_health=lambda *_: None
+            link, config.links[link], devices, now=Clock().now, on_readings=lambda _: None, on_health=lambda *_: None
         )
         for name in devices:
             reports[name] = await _probe(config, name, poller)

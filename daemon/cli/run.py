@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
     import asyncio
 
     from config.loader import load_config
-    from daemon.journal import set_up_logging
+    from daemon.core.journal import set_up_logging
     from daemon.service import run_daemon
 
     set_up_logging(args.log_level)

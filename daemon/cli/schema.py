@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from daemon.schemas import schema_makers
+    from daemon.core.schemas import schema_makers
 
     makers = schema_makers()
     if args.name and args.name not in makers:

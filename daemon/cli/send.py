@@ -11,12 +11,12 @@ from typing import get_args
 import msgspec
 
 from config.base import NAME_PATTERN
-from daemon import commands
 from daemon.cli.options import counting, iso_time
 from daemon.cli.output import add_json_option, print_rows
+from daemon.core import commands
+from daemon.core.local import ask
+from daemon.core.messages import Reply
 from daemon.errors import InputError
-from daemon.local import ask
-from daemon.messages import Reply
 
 
 def number(text: str) -> float:

@@ -47,7 +47,7 @@ def _write_table(path: Path, seed: int) -> int:
 
 
 def _serve(args: argparse.Namespace) -> int:
-    from daemon.simulated import fading_channel, recorded_channel
+    from daemon.demo.cells import fading_channel, recorded_channel
     from drivers.sim.bench import DEFAULT_PORT, Bench
     from drivers.sim.cycler import Cycler
     from drivers.sim.discharge import RANGES

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from daemon.cli.output import add_json_option, cell_text, note, print_rows
-from daemon.local import NotRunning, StatusRequest, ask
-from daemon.status import Status
+from daemon.core.local import NotRunning, StatusRequest, ask
+from daemon.core.status import Status
 
 # To fit one screen, long tables show the rows that most need attention.
 MOST_ROWS = 12

@@ -9,11 +9,11 @@ import msgspec
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
-from daemon.battery.messages import CycleMessage, RulMessage
+from daemon.core.messages import Event
 from daemon.errors import InputError
-from daemon.messages import Event
-from daemon.ozone.messages import Concentration
-from daemon.ozone.status import OzoneStatus
+from daemon.pipelines.battery.messages import CycleMessage, RulMessage
+from daemon.pipelines.ozone.messages import Concentration
+from daemon.pipelines.ozone.status import OzoneStatus
 
 SITE = "demo"
 SUBSCRIBE_TIMEOUT_S = 10

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from daemon import simulated
 from daemon.data import NASA_TABLES
+from daemon.demo import cells
 from daemon.errors import InputError
 from drivers.sim import sections
 from drivers.sim.bench import Bench
@@ -28,9 +28,7 @@ REFERENCE_CELLS = ("B0006", "B0007", "B0018")
 
 
 def make_bench(battery_file: Path | None) -> Bench:
-    channel = (
-        simulated.recorded_channel(battery_file) if battery_file else simulated.fading_channel(step_s=CYCLER_STEP_S)
-    )
+    channel = cells.recorded_channel(battery_file) if battery_file else cells.fading_channel(step_s=CYCLER_STEP_S)
     generator = Generator(analyser=Analyser(lag_s=5), wander=tuple(RANGES), wander_s=400)
     return Bench(Cycler([channel]), Supply(generator))
 

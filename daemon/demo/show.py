@@ -13,12 +13,12 @@ from typing import NamedTuple
 import msgspec
 
 from config.loader import load_config
+from daemon.core.local import NotRunning, StatusRequest, ask
+from daemon.core.status import Status
+from daemon.core.worker_process import die_with_parent
 from daemon.demo.broker import LOOPBACK, embedded_broker, free_port
 from daemon.demo.narrator import SITE, Narrator
 from daemon.demo.plant import PROGNOSD, Fouling, commission, make_bench, plant_sections
-from daemon.local import NotRunning, StatusRequest, ask
-from daemon.status import Status
-from daemon.worker_process import die_with_parent
 from drivers.sim.bench import Bench
 
 LINE_EVERY_S = 1.0

@@ -7,11 +7,11 @@ from daemon.errors import InputError
 from daemon.files.cycle_table import cycle_table_of, is_cycle_table
 from daemon.files.grid import Grid, open_grid
 from daemon.files.samples import samples_of
-from models.battery.cycles.cycle import Cycle
-from models.battery.cycles.inputs import CycleSettings
-from models.battery.cycles.judging import trend
-from models.battery.cycles.recorded import find_cycles
-from models.battery.history import CellHistory
+from models.cycles.cycle import Cycle
+from models.cycles.history import CellHistory
+from models.cycles.inputs import CycleSettings
+from models.cycles.judging import trend
+from models.cycles.recorded import find_cycles
 from models.errors import ModelError
 
 # What else lies in a folder of results: notes, pictures, scripts, and the cyclers' own binary and settings files.

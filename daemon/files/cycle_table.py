@@ -19,7 +19,7 @@ from daemon.files.headers import (
     missing_column,
 )
 from models.arrays import Floats
-from models.battery.history import CellHistory
+from models.cycles.history import CellHistory
 
 MAX_CYCLE = 1_000_000
 _TRUTH = dict.fromkeys(("", "1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from daemon.plots.canvas import canvas
-from models.battery.history import CellHistory
-from models.battery.life import Forecast
-from models.battery.screening import regular_capacity
+from models.cycles.history import CellHistory
+from models.cycles.screening import regular_capacity
+from models.life.life import Forecast
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,7 +7,7 @@ import numpy as np
 
 from daemon.plots.canvas import canvas
 from models.arrays import Floats
-from models.ozone.model import OzoneModel
+from models.softsensor.model import OzoneModel
 
 _POINTS = 400  # longer tables are averaged in equal stretches, or the lines would be a solid smear
 _CLOSE_UP_ROWS = 150

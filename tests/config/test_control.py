@@ -3,7 +3,7 @@ import tomli
 
 from config.errors import ConfigError
 from config.loader import build_config
-from tests.daemon.control.loop import CONFIG, VOLTAGE, WHOLE_VOLTS
+from tests.daemon.pipelines.ozone.control.loop import CONFIG, VOLTAGE, WHOLE_VOLTS
 
 
 def control(tmp_path, **changes):

@@ -189,7 +189,7 @@ class Watch:
             self.config.links["line"],
             self.config.devices,
             now=lambda: Instant(clock() + WALL_OFFSET, clock()),
-            on_poll=lambda poll: self.polls.append(poll),
+            on_readings=lambda poll: self.polls.append(poll),
             on_health=lambda *change: self.changes.append(change[:3]),
             writable=frozenset(writable),
         )

@@ -169,6 +169,6 @@ class Daemon:
         return subprocess.run([*PROGNOSD, *words, "-c", self.config], capture_output=True, text=True, check=False)
 
     def status(self):
-        from daemon.local import StatusRequest, ask
+        from daemon.core.local import StatusRequest, ask
 
         return ask(self.state_dir, StatusRequest(), dict)

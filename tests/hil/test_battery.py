@@ -5,17 +5,17 @@ import gzip
 import numpy as np
 import pytest
 
-from daemon.battery.checkpoints import ChannelState
-from daemon.battery.store import BatteryStore
 from daemon.data import NASA_TABLES
-from daemon.simulated import fading_channel, recorded_channel
+from daemon.demo.cells import fading_channel, recorded_channel
+from daemon.pipelines.battery.checkpoints import ChannelState
+from daemon.pipelines.battery.store import BatteryStore
 from daemon.storage.history import FILE_NAME, History
 from drivers.sim.bench import Bench
 from drivers.sim.cell import Sample
 from drivers.sim.cycler import Channel, Cycler
 from drivers.sim.sections import cycler_sections, link_section
 from tests.hil.rig import wait_until
-from tests.models.battery.cycles.cells import Cycling
+from tests.models.cycles.cells import Cycling
 
 B0005 = NASA_TABLES / "B0005.csv"
 CYCLE, RUL = "batteries/cell1/cycle", "batteries/cell1/rul"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from daemon.dispatch import MOST_PER_MINUTE
+from daemon.core.dispatch import MOST_PER_MINUTE
 from tests.hil.instruments import counter_sections
 from tests.hil.rig import PROGNOSD, wait_until
 
@@ -30,7 +30,7 @@ def reply_to(subscriber, command, retain=False):
 
 
 def cell(daemon):
-    return daemon.status()["batteries"]["cell1"]
+    return daemon.core.status()["batteries"]["cell1"]
 
 
 def new_cell(command_id, cell_id):

@@ -9,9 +9,9 @@ from drivers.sim.generator import Generator
 from drivers.sim.ozone import Supply
 from drivers.sim.sections import link_section, ozone_sections
 from models.library import Library
-from models.ozone.stored import save_model
+from models.softsensor.stored import save_model
 from tests.hil.rig import wait_until
-from tests.models.ozone.swept import swept_model
+from tests.models.softsensor.swept import swept_model
 
 ADVICE = "ozone/gen1/advice"
 POLL_S = 0.01

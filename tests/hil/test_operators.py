@@ -12,8 +12,8 @@ import jinja2
 import pytest
 from jsonschema import Draft202012Validator
 
-from daemon.schemas import PAYLOADS, payload_schema
-from daemon.simulated import fading_channel
+from daemon.core.schemas import PAYLOADS, payload_schema
+from daemon.demo.cells import fading_channel
 from drivers.sim.bench import Bench
 from drivers.sim.cycler import Cycler
 from drivers.sim.generator import Generator

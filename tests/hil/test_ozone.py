@@ -9,8 +9,8 @@ from drivers.sim.generator import NOISE_FLOOR, Analyser, Generator
 from drivers.sim.ozone import Supply
 from drivers.sim.sections import link_section, ozone_sections
 from models.library import Library
-from models.ozone.stored import save_model
-from tests.daemon.ozone.plant import commissioning_model
+from models.softsensor.stored import save_model
+from tests.daemon.pipelines.ozone.plant import commissioning_model
 
 TOPIC = "ozone/gen1/concentration"
 

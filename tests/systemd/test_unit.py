@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from daemon.clock import Clock
-from daemon.local import StatusRequest, ask
+from daemon.core.clock import Clock
+from daemon.core.local import StatusRequest, ask
 from drivers.sim.bench import Bench
 from drivers.sim.generator import Generator
 from drivers.sim.ozone import Supply

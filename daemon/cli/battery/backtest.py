@@ -8,8 +8,8 @@ from daemon.cli.output import note, print_rows, progress
 from daemon.errors import InputError
 from daemon.files.cells import cell_files, read_cell
 from daemon.plots.battery import MOST_PANELS, Panel, plot_cells
-from models.battery.backtest import SHORTEST_LIFE, Backtest, Score, mean_score
-from models.battery.history import CellHistory
+from models.cycles.history import CellHistory
+from models.life.backtest import SHORTEST_LIFE, Backtest, Score, mean_score
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

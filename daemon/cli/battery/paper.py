@@ -8,10 +8,10 @@ from daemon.cli.options import counting, positive
 from daemon.cli.output import note, print_rows, progress
 from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cell
-from models.battery.cycles.inputs import CycleSettings
-from models.battery.experiment import partial_correlation, repeat
-from models.battery.learners import LEARNERS
-from models.battery.life import ForecastSettings, Indicator
+from models.cycles.inputs import CycleSettings
+from models.life.experiment import partial_correlation, repeat
+from models.life.learners import LEARNERS
+from models.life.life import ForecastSettings, Indicator
 
 CELLS = ("B0005", "B0006", "B0007", "B0018")
 

@@ -10,11 +10,11 @@ from daemon.cli.options import counting, positive
 from daemon.cli.output import note, print_rows, progress
 from daemon.files.cells import cell_files, read_cell
 from daemon.plots.battery import Panel, plot_cells
-from models.battery.examples import AgedCell
-from models.battery.forecast import forecast
-from models.battery.history import CellHistory
-from models.battery.references import ReferenceModel, fit_references
-from models.battery.screening import regular_capacity
+from models.cycles.history import CellHistory
+from models.cycles.screening import regular_capacity
+from models.life.examples import AgedCell
+from models.life.forecast import forecast
+from models.life.references import ReferenceModel, fit_references
 
 FIELDS = ("cycle", "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason")
 

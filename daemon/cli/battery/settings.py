@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import get_args
 
 from daemon.cli.options import positive, seed
-from models.battery.cycles.inputs import CycleSettings, DischargeSign
-from models.battery.life import ForecastSettings, Indicator, Method
+from models.cycles.inputs import CycleSettings, DischargeSign
+from models.life.life import ForecastSettings, Indicator, Method
 
 
 def add_cycle_options(parser: argparse.ArgumentParser) -> None:

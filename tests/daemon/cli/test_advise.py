@@ -4,8 +4,8 @@ import pytest
 
 from drivers.sim.discharge import NOMINAL, concentration
 from models.library import Library
-from models.ozone.stored import save_model
-from tests.models.ozone.swept import swept_model
+from models.softsensor.stored import save_model
+from tests.models.softsensor.swept import swept_model
 
 AT = "--at temperature=20 pressure=0.15 flow=4 voltage=4.5 frequency=15"
 

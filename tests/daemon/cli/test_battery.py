@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from daemon.data import NASA_TABLES
-from tests.models.battery.curves import fade
+from tests.models.life.curves import fade
 
 B0005 = NASA_TABLES / "B0005.csv"
 

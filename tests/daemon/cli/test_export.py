@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from daemon.battery.store import BatteryStore
 from daemon.cli.export import SUBJECTS
+from daemon.pipelines.battery.store import BatteryStore
 from daemon.storage.history import FILE_NAME, History
 
 FORMULA = '=HYPERLINK("x");@y, z'

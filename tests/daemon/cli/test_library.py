@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from models.library import Library
-from models.ozone.stored import live_models, save_model
-from tests.models.ozone.swept import swept_model
+from models.softsensor.stored import live_models, save_model
+from tests.models.softsensor.swept import swept_model
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from daemon.messages import Message
-from daemon.schemas import PAYLOADS, command_schema, config_schema
+from daemon.core.messages import Message
+from daemon.core.schemas import PAYLOADS, command_schema, config_schema
 
 EXAMPLE = Path(__file__).parents[3] / "config" / "example.toml"
 

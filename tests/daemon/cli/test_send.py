@@ -1,7 +1,7 @@
 import pytest
 
-from daemon import commands
 from daemon.cli import send
+from daemon.core import commands
 
 
 @pytest.mark.parametrize(("word", "kind"), [("pin", commands.Pin), ("rollback", commands.Rollback)])

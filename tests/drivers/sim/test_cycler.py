@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from daemon.data import NASA_TABLES
-from daemon.simulated import fading_channel, recorded_channel
+from daemon.demo.cells import fading_channel, recorded_channel
 from drivers.sim.cell import Sample
 from drivers.sim.cycler import Channel
 from drivers.sim.pace import Pace
-from models.battery.cycles.inputs import CycleSettings, Samples
-from models.battery.cycles.recorded import find_cycles
+from models.cycles.inputs import CycleSettings, Samples
+from models.cycles.recorded import find_cycles
 
 
 def played(channel):

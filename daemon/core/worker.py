@@ -1,0 +1,98 @@
+"""The one process that trains and forecasts, so that neither can hold up polling, and a stuck job can be killed."""
+
+import asyncio
+import itertools
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from daemon.core.ports import Executor
+from daemon.core.worker_process import HEADER
+
+T = TypeVar("T")
+# A job of lower priority is queued as if it came this much later. It yields to urgent work, and is never starved.
+YIELD_S = 5.0
+# Jobs come in bursts, hours apart. Between them the process ends, which frees about 50 MiB.
+IDLE_S = 15.0
+
+
+class WorkerError(Exception):
+    """The job ran out of time, or the process died under it."""
+
+
+class Job(NamedTuple):
+    turn: float
+    arrival: int
+    request: bytes
+    timeout_s: float
+    done: Callable[[Any], None]
+    failed: Callable[[Exception], None]
+
+
+class Worker:
+    """Pickles travel only over the pipes to our own child, and never touch the disk."""
+
+    def __init__(self, idle_s: float = IDLE_S) -> None:
+        self._idle_s = idle_s
+        self._jobs: asyncio.PriorityQueue[Job] = asyncio.PriorityQueue()
+        self._arrivals = itertools.count()
+        self._process: asyncio.subprocess.Process | None = None
+
+    def executor(self, priority: int, timeout_s: float) -> Executor:
+        """Priority 0 is the most urgent."""
+
+        def submit(work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]) -> None:
+            turn = time.monotonic() + priority * YIELD_S
+            self._jobs.put_nowait(Job(turn, next(self._arrivals), pickle.dumps(work, -1), timeout_s, done, failed))
+
+        return submit
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            while True:
+                job = await self._next_job()
+                succeeded, outcome = await self._perform(job)
+                loop.call_soon(job.done if succeeded else job.failed, outcome)
+        finally:
+            await self._kill()
+
+    async def _next_job(self) -> Job:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._idle_s):
+                return await self._jobs.get()
+        await self._kill()
+        return await self._jobs.get()
+
+    async def _perform(self, job: Job) -> tuple[bool, Any]:
+        try:
+            async with asyncio.timeout(job.timeout_s):
+                outcome: tuple[bool, Any] = pickle.loads(await self._exchange(job.request))
+                return outcome
+        except TimeoutError:
+            reason = f"the job took more than {job.timeout_s:g} s"
+        except (OSError, EOFError) as error:
+            reason = f"the worker process failed: {error}"
+        await self._kill()
+        return False, WorkerError(reason)
+
+    async def _exchange(self, request: bytes) -> bytes:
+        if self._process is None or self._process.returncode is not None:
+            # -P: a config.py or models/ in the working folder must not stand in for ours.
+            command = (sys.executable, "-P", "-m", "daemon.core.worker_process")
+            pipe = asyncio.subprocess.PIPE
+            self._process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, process_group=0)
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.write(HEADER.pack(len(request)) + request)
+        (size,) = HEADER.unpack(await self._process.stdout.readexactly(HEADER.size))
+        return await self._process.stdout.readexactly(size)
+
+    async def _kill(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()

@@ -1,1 +1,0 @@
-"""Cycle accounting and remaining useful life."""

@@ -1,0 +1,1 @@
+"""From an estimate of the concentration to setpoints."""

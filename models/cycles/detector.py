@@ -1,0 +1,174 @@
+"""The one state machine that finds discharges, in files and in live data: samples in, finished discharges out.
+
+    state         next run                                    what happens
+    idle          discharge                                   a discharge opens
+    discharging   rest, or a current that is only an offset   it stays open: this may be a pause
+    discharging   discharge, from where the last one stopped  it goes on: steps and pauses make one discharge
+    discharging   discharge, from a recharged cell            it ends, and another opens: the charge was not logged
+    discharging   a little charge                             it stays open, and nets that off if it goes on
+    discharging   charge                                      it ends
+
+It has no clock and no timeout, and gives the same result however the samples are chunked.
+"""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from models.cycles.discharge import Finished, OpenDischarge
+from models.cycles.inputs import DischargeSign, Samples
+from models.cycles.runs import COLUMNS, Direction, Run, Segmenter
+from models.errors import ModelError
+
+# A current under this share of the working one is an instrument's offset, unless the voltage moves by this share.
+OFFSET_SHARE = 0.02
+MOVED = 0.03
+# One that keeps its sign for only a few samples at a time is noise, up to this share.
+_NOISE_SHARE, _NOISE_SAMPLES = 0.1, 30
+# Putting back this share of the cell's charge over this long ends a discharge. Less is regeneration, or a pulse.
+ENDING_CHARGE, _BRAKING_S = 0.05, 60.0
+# A discharge of under this share of the cell's charge is a pulse, and no cycle, unless it runs the cell well down.
+LEAST_DISCHARGE = 0.01
+RAN_DOWN = 0.1
+# Nothing says how large a cell is until it has cycled. Till then a discharge must last, and either move the voltage
+# a little or draw a current that no offset reaches.
+_LEAST_SAMPLES = 20
+_LEAST_MOVE = 0.005
+_CERTAIN_A = 0.05
+# Readings beyond these are an instrument's code for overload.
+_LARGEST = np.array([[1e15], [1e6], [1e6]])
+
+
+class CycleDetector(msgspec.Struct):
+    discharge_sign: DischargeSign = "negative"
+    segmenter: Segmenter = msgspec.field(default_factory=Segmenter)
+    open: OpenDischarge | None = None
+    elapsed_s: float = 0.0
+    # What the cell has lately given or taken, and at what current: the yardsticks for pulses and offsets.
+    cell_ah: float = 0.0
+    working_a: float = 0.0
+    falling_charges: int = 0  # a sign of the wrong convention
+
+    def feed(self, samples: Samples) -> list[Finished]:
+        rows = np.empty((COLUMNS, len(samples.time_s)))
+        for row, column in zip(rows, samples, strict=True):
+            row[:] = np.nan if column is None else column
+        if self.discharge_sign == "negative":
+            rows[2] *= -1
+        usable = np.abs(rows[:3]) < _LARGEST
+        return self._take(self.segmenter.feed(rows if usable.all() else rows[:, usable.all(axis=0)]))
+
+    def interrupt(self, lost_s: float = 0.0) -> list[Finished]:
+        """Say that samples were lost for a time that the clock cannot show; `lost_s` is the best guess."""
+        finished = self._take(self.segmenter.interrupt())
+        self.elapsed_s += lost_s
+        return finished
+
+    def finish(self) -> list[Finished]:
+        """The data has ended."""
+        return self.interrupt() + self._close()
+
+    def preview(self) -> tuple[list[Finished], list[Finished]]:
+        """If the data ended now: the discharges that what followed has ended, and the one that is still open."""
+        trial = self.restore(self.save())
+        return trial.interrupt(), trial.finish()
+
+    @property
+    def load_a(self) -> float:
+        """The current of the discharge that is under way or has yet to end; 0 if there is none."""
+        run = self.segmenter.run
+        running_a = run.current_a if run and run.direction == Direction.DISCHARGE and not self._is_offset(run) else 0.0
+        return max(running_a, self.open.total.current_a if self.open else 0.0)
+
+    @property
+    def discharge_started_s(self) -> float | None:
+        """When the latest discharge that has yet to end began."""
+        run = self.segmenter.run
+        if run and run.direction == Direction.DISCHARGE and not self.open:
+            return self.now_s - run.seconds
+        return self.open.started_s if self.open else None
+
+    @property
+    def now_s(self) -> float:
+        """The time of the last sample that was taken in, on the scale of `Discharge.started_s`."""
+        run = self.segmenter.run
+        return self.elapsed_s + (_span_s(run) if run else 0.0)
+
+    def save(self) -> bytes:
+        return msgspec.msgpack.encode(self, enc_hook=lambda array: (len(array), array.astype("<f8").tobytes()))
+
+    @classmethod
+    def restore(cls, saved: bytes) -> "CycleDetector":
+        def array(_: type, stored: Any) -> Any:
+            return np.frombuffer(stored[1], "<f8").reshape(stored[0], -1).copy()
+
+        try:
+            return msgspec.msgpack.decode(saved, type=cls, dec_hook=array)
+        except msgspec.DecodeError as error:
+            raise ModelError(f"the saved state of the cycle detector is damaged: {error}") from error
+
+    def _take(self, runs: list[Run]) -> list[Finished]:
+        finished = []
+        for run in runs:
+            if run.direction == Direction.REST or self._is_offset(run):
+                if self.open:
+                    self.open.pause(run, counts=False)
+            else:
+                if self.open and _is_offset(self.open.total, run.current_a):
+                    self.open = None
+                finished += self._discharge(run) if run.direction == Direction.DISCHARGE else self._charge(run)
+            self.elapsed_s += _span_s(run)
+        return finished
+
+    def _discharge(self, run: Run) -> list[Finished]:
+        if self.open and not self.open.was_recharged_before(run):
+            self.open.resume(run)
+            return []
+        finished = self._close()
+        self.open = OpenDischarge(run, self.elapsed_s + _span_s(run) - run.seconds)
+        return finished
+
+    def _charge(self, run: Run) -> list[Finished]:
+        finished = []
+        if self.open:
+            self.open.pause(run, counts=True)
+            given_ah = self.open.total.charge_ah
+            least_ah = ENDING_CHARGE * max(given_ah, self.cell_ah) if self.open.paused_s > _BRAKING_S else given_ah
+            if self.open.returned_ah > min(given_ah / 2, least_ah):
+                finished = self._close()
+        if run.fall > RAN_DOWN:
+            self.falling_charges += 1
+        if -run.charge_ah > self.cell_ah / 2 and self._is_real(run):
+            self.cell_ah, self.working_a = max(self.cell_ah, -run.charge_ah), run.current_a
+        return finished
+
+    def _close(self) -> list[Finished]:
+        closing, self.open = self.open, None
+        if closing is None or not self._is_real(closing.total):
+            return []
+        self.cell_ah, self.working_a = max(self.cell_ah / 2, closing.total.charge_ah), closing.total.current_a
+        return [closing.finished()]
+
+    def _is_offset(self, run: Run) -> bool:
+        return _is_offset(run, self.open.total.current_a if self.open else self.working_a)
+
+    def _is_real(self, run: Run) -> bool:
+        if run.samples < 3 or not run.current_a:
+            return False
+        if run.fall * run.direction > RAN_DOWN:
+            return True
+        if self.cell_ah:
+            return abs(run.charge_ah) > LEAST_DISCHARGE * self.cell_ah
+        lasts = run.samples >= _LEAST_SAMPLES * run.parts
+        return lasts and (run.fall * run.direction > _LEAST_MOVE or run.current_a > _CERTAIN_A)
+
+
+def _is_offset(run: Run, working_a: float) -> bool:
+    share = _NOISE_SHARE if run.samples < _NOISE_SAMPLES * run.parts else OFFSET_SHARE
+    return run.current_a < share * working_a and run.fall * run.direction < MOVED
+
+
+def _span_s(run: Run) -> float:
+    return run.seconds + (run.lead_s if math.isfinite(run.lead_s) else 0.0)

@@ -1,0 +1,1 @@
+"""From cycles to a forecast of remaining life."""

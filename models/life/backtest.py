@@ -1,0 +1,99 @@
+"""Score forecasts on cells whose end of life is known, with the metrics of Saxena et al. (2010)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from models.cycles.history import CellHistory
+from models.cycles.screening import end_of_life, regular_capacity
+from models.life.forecast import forecast
+from models.life.life import Forecast, ForecastSettings
+from models.life.prior import Prior
+from models.life.references import ReferenceModel, fit_references
+
+SHARES_OF_LIFE = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+SHORTEST_LIFE = 60
+# A set this large is split in two halves, each the other's references. In a smaller one, all the others are.
+HALVED_FROM = 10
+# Alpha-lambda accuracy: the forecast RUL is within this share of the true RUL.
+ALPHA = 0.2
+# Prognostic horizon: from then on, the forecast end of life stays within this share of the true life.
+HORIZON_TOLERANCE = 0.1
+
+
+class Score(NamedTuple):
+    """Means over forecasts. All are shares: of the true life, or of the forecasts."""
+
+    error: float
+    coverage: float
+    width: float
+    alpha_lambda: float
+    horizon: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One cell's forecasts, from young to old."""
+
+    life: int
+    forecasts: list[Forecast]
+
+    @classmethod
+    def of(
+        cls,
+        cell: CellHistory,
+        life: int,
+        settings: ForecastSettings,
+        references: ReferenceModel | None,
+        prior: Prior | None,
+        shares: Sequence[float] = SHARES_OF_LIFE,
+    ) -> "Trial":
+        return cls(life, [forecast(cell.until(round(share * life)), settings, references, prior) for share in shares])
+
+    def score(self) -> Score:
+        """No answer counts as an error of the whole life, and as a miss."""
+        rows = [(each.cycle, each.eol_cycle, each.rul_low, each.rul_high) for each in self.forecasts]
+        cycle, eol, low, high = np.array(rows, dtype=float).T
+        rul, miss = self.life - cycle, np.abs(eol - self.life)
+        settled = np.logical_and.accumulate((miss <= HORIZON_TOLERANCE * self.life)[::-1])[::-1]
+        return Score(
+            error=float(np.fmin(miss / self.life, 1).mean()),
+            coverage=float(np.mean((low <= rul) & (rul <= high))),
+            width=float(np.nan_to_num((high - low) / self.life, nan=1).mean()),
+            alpha_lambda=float(np.mean(miss <= ALPHA * rul)),
+            horizon=float(rul[settled].max(initial=0) / self.life),
+        )
+
+
+class Backtest:
+    """The cells must be sorted by name."""
+
+    def __init__(
+        self, cells: Sequence[CellHistory], settings: ForecastSettings, use_references: bool, prior: Prior | None = None
+    ) -> None:
+        self._cells, self._settings, self._prior = cells, settings, prior
+        self._use_references = use_references and settings.method == "auto"
+        self._models: dict[int, ReferenceModel | None] = {}
+        lives = (end_of_life(regular_capacity(cell), settings.eol_ah) for cell in cells)
+        # By index, for the cells that can be scored.
+        self.lives = {index: life for index, life in enumerate(lives) if life and life >= SHORTEST_LIFE}
+
+    def trial(self, index: int, shares: Sequence[float] = SHARES_OF_LIFE) -> Trial:
+        references = self._references(index)
+        return Trial.of(self._cells[index], self.lives[index], self._settings, references, self._prior, shares)
+
+    def _references(self, index: int) -> ReferenceModel | None:
+        if not self._use_references:
+            return None
+        folds = 2 if len(self._cells) >= HALVED_FROM else len(self._cells)
+        fold = index % folds
+        if fold not in self._models:
+            others = [cell for number, cell in enumerate(self._cells) if number % folds != fold]
+            self._models[fold] = fit_references(others, self._settings.eol_ah, self._settings.seed, self._prior)
+        return self._models[fold]
+
+
+def mean_score(trials: Sequence[Trial]) -> Score:
+    return Score(*np.mean([trial.score() for trial in trials], axis=0).tolist())

@@ -1,0 +1,104 @@
+"""The indirect method's first half: capacity from the time that a discharge spends in the voltage window."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from models.arrays import Floats
+from models.cycles.history import CellHistory, Series
+from models.cycles.screening import CONFIRMING_CYCLES, without_excursions
+from models.learning.network import Network
+from models.life.learners import Learner, elm
+
+LEAST_PAIRS = 3
+MOST_PAIRS = 200
+# Until the cell has faded enough to show its own: the share of capacity lost per share of window time, and its spread.
+USUAL_ELASTICITY = 0.6
+ELASTICITY_SPREAD = 0.3
+# The share by which a loss that is only estimated may be off.
+LOSS_DOUBT = 0.3
+
+
+@dataclass(frozen=True)
+class CapacityMap:
+    """A power law through the latest cycles, plus a network for what that misses.
+
+    A forecast needs the map beyond the shortest time yet seen, where a network alone would level out.
+    """
+
+    elasticity: float
+    factor: float
+    shortest_s: float
+    range_s: float
+    residual: Network
+    residual_ah: float
+
+    def capacity_ah(self, window_time_s: Floats) -> Floats:
+        scaled = 2 * ((window_time_s - self.shortest_s) / self.range_s).clip(0, 1) - 1
+        return self.factor * window_time_s**self.elasticity + self.residual_ah * self.residual.predict(scaled[:, None])
+
+    def window_time_s(self, capacity_ah: float) -> float:
+        """The longest time below which the capacity stays under `capacity_ah`."""
+        times = np.linspace(0, self.shortest_s + self.range_s, 400)
+        return float(np.interp(capacity_ah, np.maximum.accumulate(self.capacity_ah(times)), times))
+
+
+def window_times(history: CellHistory) -> Series:
+    """Those of the regular cycles, and of partial discharges that crossed the window."""
+    return without_excursions(Series(history.cycle.astype(float), history.window_time_s)[history.window_time_s > 0])
+
+
+def has_lapsed(history: CellHistory, capacity: Series) -> bool:
+    """Whether full discharges have stopped, or are the exception."""
+    if not len(capacity):
+        return False
+    since = np.count_nonzero(history.cycle > capacity.cycle[-1])
+    return bool(since >= CONFIRMING_CYCLES or 2 * len(capacity) < len(history.cycle))
+
+
+def estimated_capacity(history: CellHistory, capacity: Series) -> Series | None:
+    """For every cycle with a window time."""
+    times = window_times(history)
+    to_capacity = fit_map(times, capacity, elm, np.random.default_rng(0))
+    return Series(times.cycle, to_capacity.capacity_ah(times.value)) if to_capacity else None
+
+
+def merged(measured: Series, estimated: Series) -> Series:
+    """Estimates fill the cycles that have no measurement."""
+    cycles, first = np.unique(np.append(measured.cycle, estimated.cycle), return_index=True)
+    return Series(cycles, np.append(measured.value, estimated.value)[first])
+
+
+def worst_and_best(measured: Series, trend: Series) -> Iterator[Series]:
+    """The trend if the map is wrong, either way, about the loss since the last full discharge."""
+    loss = np.where(
+        trend.cycle > measured.cycle[-1], np.interp(measured.cycle[-1], trend.cycle, trend.value) - trend.value, 0
+    )
+    for sign in (-1, 1):
+        yield Series(trend.cycle, trend.value + sign * LOSS_DOUBT * loss)
+
+
+def fit_map(times: Series, capacity: Series, learn: Learner, rng: np.random.Generator) -> CapacityMap | None:
+    """None if too few cycles have both values."""
+    _, in_times, in_capacity = np.intersect1d(times.cycle, capacity.cycle, assume_unique=True, return_indices=True)
+    if len(in_times) < LEAST_PAIRS:
+        return None
+    seconds, ah = times.value[in_times], capacity.value[in_capacity]
+    latest = slice(-max(len(ah) // 2, LEAST_PAIRS), None)
+    elasticity = _elasticity(seconds[latest], ah[latest])
+    factor = float(np.mean(ah[latest] / seconds[latest] ** elasticity))
+    missed = ah - factor * seconds**elasticity
+    shortest, reach, scale = seconds.min(), max(np.ptp(seconds), 1e-9), max(np.ptp(missed), 1e-12)
+    some = slice(None, None, -math.ceil(len(ah) / MOST_PAIRS))
+    network = learn(2 * (seconds[some, None] - shortest) / reach - 1, missed[some] / scale, rng)
+    return CapacityMap(elasticity, factor, shortest, reach, network, scale)
+
+
+def _elasticity(seconds: Floats, ah: Floats) -> float:
+    """Least squares on logarithms, drawn toward the usual value as far as the data leave it in doubt."""
+    (spread, together), (_, total) = np.cov(np.log([seconds, ah])) + 1e-10 * np.eye(2)
+    # The errors come in long runs, so more cycles do not average them away: the pull does not shrink with their number.
+    pull = (total - together**2 / spread) / ELASTICITY_SPREAD**2
+    return float(np.clip((together + pull * USUAL_ELASTICITY) / (spread + pull), 0.1, 3))

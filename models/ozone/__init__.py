@@ -1,1 +1,0 @@
-"""The concentration soft sensor and its inverse."""

@@ -1,0 +1,1 @@
+"""From inputs and analyser readings to an estimate of the concentration."""

@@ -1,0 +1,216 @@
+"""The slow loop: log misses, retrain when enough have gathered, and try the candidate on later samples."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from models.arrays import Floats
+from models.learning.network import Network
+from models.softsensor.model import TARGET, OzoneModel, Units
+from models.softsensor.retraining import Candidate, learn_power, retrain, retrain_on_misses
+from models.softsensor.ring import Ring
+from models.softsensor.training import FEWEST_ROWS, Recipe, Trained, half_width_of, train, wild_rows
+
+T = TypeVar("T")
+
+RECENT_ROWS = 2048
+_FEWEST_FIRST_ROWS = 100
+_TRIAL_ROWS = (40, 100)  # half of `retrain_after`, within these bounds
+_WINNING_SHARE = 0.95  # of the live version's error
+# An error past both, as a multiple of the commissioning model's and a share of the usual output, is no model at all.
+_HOPELESS_MULTIPLE, _HOPELESS_SHARE = 10.0, 0.1
+_EARLIER_VERSIONS = 6
+_POWER_ROWS, _LONGEST_POWER_WAIT = 1024, 50_000
+
+
+class Settings(NamedTuple):
+    method: Literal["auto", "paper"] = "auto"
+    tolerance: float | None = None
+    retrain_after: int = 200
+    lag: float | None = None  # the analyser's total lag, where it is known
+
+
+class Columns(NamedTuple):
+    inputs: tuple[str, ...]
+    target: str
+    units: Units
+
+
+class Proposal(NamedTuple):
+    """A model that has earned its place."""
+
+    model: OzoneModel
+    reason: str
+    samples: int
+    times: tuple[float, float] | None  # of the first and the last of them that came since the start
+    scores: dict[str, float | None]
+
+
+class Host(Protocol):
+    """Where the loop runs: inline in a replay, or in the daemon with its worker and its library."""
+
+    def run(self, job: Callable[[], T], done: Callable[[T | None], None]) -> None:
+        """`done` gets the job's result, or None if it failed."""
+
+    def propose(self, proposal: Proposal) -> None:
+        """Number the model, and answer with `SoftSensor.install`, or with `Learner.withdraw` if it cannot go live."""
+
+    def rejected(self, message: str) -> None: ...
+
+    def missed(self, time: float, inputs: Sequence[float], value: float, stored: float) -> None: ...
+
+
+class Learner:
+    def __init__(self, columns: Columns, settings: Settings, host: Host) -> None:
+        self._columns, self._settings, self._host = columns, settings, host
+        self.model: OzoneModel | None = None
+        self.pinned = False
+        self.misses = 0
+        self.tolerance = settings.tolerance or math.inf
+        width = len(columns.inputs) + 2
+        self.recent = Ring(RECENT_ROWS, width)
+        self._times: deque[float] = deque(maxlen=RECENT_ROWS)
+        self.missed = Ring(min(max(settings.retrain_after, FEWEST_ROWS), RECENT_ROWS), width)
+        self._powers = Ring(_POWER_ROWS, width)
+        self._power_wait = self._power_due = max(settings.retrain_after, _FEWEST_FIRST_ROWS)
+        self._commissioning: OzoneModel | None = None
+        self._earlier: deque[OzoneModel] = deque(maxlen=_EARLIER_VERSIONS)
+        self._busy = False  # from the start of a job until its candidate is live or turned down
+        self._candidate: Candidate | None = None
+        self._trial: list[Sequence[float]] = []
+        self._round = 0  # tells a job's result from that of one which was overtaken
+
+    @property
+    def needed(self) -> int:
+        """How many misses start a retraining or, with no model yet, how many samples start the first training."""
+        return self._settings.retrain_after if self.model else max(self._settings.retrain_after, _FEWEST_FIRST_ROWS)
+
+    @property
+    def stage(self) -> Literal["collecting", "estimating", "training", "on trial"]:
+        if self.model is None:
+            return "collecting"
+        return "on trial" if self._candidate else "training" if self._busy else "estimating"
+
+    def install(self, model: OzoneModel, commissioning: OzoneModel | None) -> None:
+        if self.model and self.model is not self._commissioning:
+            self._earlier.append(self.model)
+        self.model, self._commissioning = model, commissioning
+        # Three standard deviations of the error of a good fit; where there is no noise, a small share of the level.
+        error = min(model.mae, (commissioning or model).mae)
+        self.tolerance = self._settings.tolerance or max(3.75 * error, 0.005 * model.level)
+        self.withdraw()
+
+    def withdraw(self, keep_misses: bool = False) -> None:
+        """Drop the training or the trial that is under way."""
+        self._round += 1
+        self._busy, self._candidate = False, None
+        if not keep_misses:
+            self.misses = 0
+
+    def forget(self) -> None:
+        """The samples so far were lined up with the wrong inputs."""
+        self.recent.clear()
+        self._times.clear()
+        self.missed.clear()
+        self.withdraw()
+
+    def add(self, time: float, inputs: Sequence[float], value: float, stored: float) -> None:
+        """`stored` is the live version's own estimate, or NaN while there is none."""
+        row = (*inputs, value, math.nan)
+        self.recent.add(row)
+        self._times.append(time)
+        if self.model is None:
+            self.misses += 1
+        elif abs(value - stored) > self.tolerance:
+            self.misses += 1
+            self.missed.add(row)
+            self._host.missed(time, inputs, value, stored)
+        if self._candidate:
+            self._trial.append(row)
+            if len(self._trial) >= min(max(self._settings.retrain_after // 2, _TRIAL_ROWS[0]), _TRIAL_ROWS[1]):
+                self._judge(self._candidate, np.array(self._trial))
+        elif self.misses >= self.needed and not self.obstacle():
+            self.start()
+
+    def add_power(self, inputs: Sequence[float], power: float) -> None:
+        """Power hardly drifts, so its network is looked at again ever more rarely."""
+        self._powers.add((*inputs, math.nan, power))
+        self._power_due -= 1
+        if self._power_due <= 0 and self.model and not (self._busy or self.pinned):
+            longest = _LONGEST_POWER_WAIT if self.model.power else _POWER_ROWS
+            self._power_due = self._power_wait = min(2 * self._power_wait, longest)
+            self._run(partial(learn_power, self.model, self._powers.rows(), self._round), self._on_power)
+
+    def obstacle(self) -> str | None:
+        """Why a training cannot start now."""
+        if self.pinned:
+            return "the live version is pinned"
+        if self._busy:
+            return "a retraining is already under way"
+        samples = self.missed if self.model and self._settings.method == "paper" else self.recent
+        if len(samples) < FEWEST_ROWS:
+            return f"training needs {FEWEST_ROWS} samples, and there are {len(samples)}"
+        return None
+
+    def start(self) -> None:
+        if self.model is None:
+            rows = self.recent.rows()
+            self._run(partial(train, *self._columns, rows[~wild_rows(rows)], Recipe()), self._on_first_model)
+        elif self._settings.method == "paper":
+            self._run(partial(retrain_on_misses, self.model, self.missed.rows(), self._round), self._on_candidate)
+        else:
+            earlier = [each for each in (self._commissioning, *self._earlier) if each and each is not self.model]
+            self._run(partial(retrain, self.model, self.recent.rows(), earlier, self._round), self._on_candidate)
+
+    def _run(self, job: Callable[[], T], then: Callable[[T | None], None]) -> None:
+        self._busy = True
+        started = self._round
+        self._host.run(job, lambda result: then(result) if started == self._round else None)
+
+    def _on_first_model(self, trained: Trained | None) -> None:
+        if trained is None:
+            self.withdraw()
+            return
+        reason = f"the first model, trained on {trained.rows} live samples"
+        self._propose(trained.model, reason, trained.rows, trained.scores._asdict())
+
+    def _on_candidate(self, candidate: Candidate | None) -> None:
+        if candidate is None:
+            self.withdraw()
+        self._candidate, self._trial = candidate, []
+
+    def _on_power(self, network: Network | None) -> None:
+        if network is None or self.model is None:
+            self._busy = False
+            return
+        model = replace(self.model, power=network, last_rows=np.zeros((0, 0)))
+        reason = f"a power network trained on {len(self._powers)} live samples"
+        self._propose(model, reason, len(self._powers), {"mae": model.mae})
+
+    def _propose(self, model: OzoneModel, reason: str, samples: int, scores: dict[str, float | None]) -> None:
+        times = (min(self._times), max(self._times)) if self._times else None
+        self._host.propose(Proposal(model, reason, samples, times, scores))
+
+    def _judge(self, candidate: Candidate, trial: Floats) -> None:
+        assert self.model
+        self._candidate = None
+        x, y = trial[:, :TARGET], trial[:, TARGET]
+        errors = candidate.model.predict(x) - y
+        new, old = float(np.abs(errors).mean()), float(np.abs(self.model.predict(x) - y).mean())
+        result = f"mean error {new:.3g} against {old:.3g} for version {self.model.version} on {len(y)} later samples"
+        baseline = self._commissioning or self.model
+        # On readings that do not follow the inputs, a flat model beats a right one.
+        is_hopeless = new > max(_HOPELESS_MULTIPLE * baseline.mae, _HOPELESS_SHARE * baseline.level)
+        if new < _WINNING_SHARE * old and not is_hopeless:
+            model = replace(candidate.model, mae=new, half_width=half_width_of(errors))
+            scores: dict[str, float | None] = {"mae": new, "parent_mae": old}
+            self._propose(model, f"{candidate.reason}: {result}", len(self.recent), scores)
+        else:
+            self.withdraw()
+            advice = "; the readings hardly follow the inputs: check the analyser and its lag" if is_hopeless else ""
+            self._host.rejected(f"a candidate was turned down: {result}{advice}")

@@ -1,0 +1,60 @@
+import asyncio
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+from daemon.core.tasks import cancel
+from daemon.core.worker import Worker
+
+
+def outcomes(*jobs):
+    """Run (priority, timeout, work) jobs, and return their results and errors in the order that they ended."""
+
+    async def scenario():
+        worker, ended = Worker(), asyncio.Queue()
+        for priority, timeout_s, work in jobs:
+            worker.executor(priority, timeout_s)(work, ended.put_nowait, ended.put_nowait)
+        task = asyncio.create_task(worker.run())
+        results = [await ended.get() for _ in jobs]
+        await cancel(task)
+        return results
+
+    return asyncio.run(scenario())
+
+
+def test_urgent_jobs_go_first_and_equal_ones_in_order():
+    assert outcomes(*[(priority, 60, partial(str, n)) for n, priority in enumerate([2, 1, 1, 0])]) == list("3120")
+
+
+def test_a_stuck_job_is_killed_and_the_next_one_runs():
+    first, stuck, second = outcomes((0, 60, os.getpid), (0, 0.2, partial(time.sleep, 600)), (0, 60, os.getpid))
+    assert "more than 0.2 s" in str(stuck)
+    assert len({first, second, os.getpid()}) == 3
+    assert not Path(f"/proc/{first}").exists() and not Path(f"/proc/{second}").exists()
+
+
+def test_a_crash_or_an_error_fails_only_its_own_job():
+    crash, missing, answer = outcomes(
+        (0, 60, partial(os._exit, 3)), (0, 60, Path("no such file").read_bytes), (0, 60, partial(pow, 2, 5))
+    )
+    assert "worker process failed" in str(crash)
+    assert isinstance(missing, FileNotFoundError)
+    assert answer == 32
+
+
+def test_an_idle_worker_ends_and_the_next_job_starts_another():
+    async def scenario():
+        worker, ended = Worker(idle_s=0.01), asyncio.Queue()
+        task, submit = asyncio.create_task(worker.run()), worker.executor(0, 60)
+        submit(os.getpid, ended.put_nowait, ended.put_nowait)
+        first = await ended.get()
+        async with asyncio.timeout(30):
+            while Path(f"/proc/{first}").exists():
+                await asyncio.sleep(0.01)
+        submit(os.getpid, ended.put_nowait, ended.put_nowait)
+        second = await ended.get()
+        await cancel(task)
+        assert isinstance(second, int) and second != first
+
+    asyncio.run(scenario())

@@ -1,0 +1,124 @@
+"""Battery pipelines on a real history and library, with a clock that the test moves."""
+
+import numpy as np
+import pytest
+
+from config.loader import build_config
+from daemon.core.messages import Event
+from daemon.core.ports import run_inline
+from daemon.pipelines.battery.messages import CycleMessage, RulMessage
+from daemon.pipelines.battery.pipeline import build_batteries
+from daemon.storage.history import FILE_NAME, History
+from drivers.reading import Instant, Readings
+
+POINTS = "time", "voltage", "current", "temperature", "capacity_counter", "cycle_counter"
+
+
+class Lab:
+    """Channel `a` is on device `a`, and so on. Rows hold the first few of POINTS."""
+
+    def __init__(self, folder):
+        self.folder, self.pipelines, self.history = folder, {}, None
+        self.sent, self.mono, self.wall_offset, self._ticked = [], 5000.0, 1.8e9, 0.0
+
+    @property
+    def now(self):
+        return Instant(self.mono + self.wall_offset, self.mono)
+
+    @property
+    def cell(self):
+        return self.pipelines["a"]
+
+    def start(
+        self, channels="a", points=("time",), units=None, period_s=1.0, worker=run_inline, disk=run_inline, **keys
+    ):
+        """Start, or close and start again as a reload does."""
+        self.stop()
+        keys = {"eol_ah": 1.6, "cutoff_v": 2.7} | keys
+        described = {name: {"address": at} for at, name in enumerate(POINTS)}
+        for name, unit in (units or {}).items():
+            described[name]["unit"] = unit
+        sections = {name: {key: f"{name}.{key}" for key in ("voltage", "current", *points)} | keys for name in channels}
+        document = {
+            "site": "test",
+            "state_dir": ".",
+            "links": {"line": {"url": "tcp://127.0.0.1:5020"}},
+            "devices": {
+                name: {"link": "line", "unit_id": unit, "period_s": period_s, "points": described}
+                for unit, name in enumerate(channels, 1)
+            },
+            "batteries": sections,
+        }
+        self.history = History(self.folder / FILE_NAME)
+        self.pipelines = build_batteries(
+            list(channels),
+            build_config(document, self.folder),
+            publish=lambda name, message, at: self.sent.append((name, message)),
+            worker=worker,
+            disk=disk,
+            history=self.history,
+        )
+        return self.wait(1)
+
+    def stop(self):
+        for pipeline in self.pipelines.values():
+            pipeline.close()
+        self.kill()
+
+    def kill(self):
+        """What was queued for the history survives, as it does a second later. Nothing else does."""
+        if self.history:
+            self.history.close()
+        self.pipelines, self.history = {}, None
+
+    def play(self, rows, channels="a", every_s=0.01):
+        """With `every_s` None, the host's clock follows the rows' own."""
+        rows = np.asarray(rows).tolist()
+        for row, before in zip(rows, [rows[0], *rows], strict=False):
+            self.mono += every_s or row[0] - before[0]
+            for name in channels:
+                self.pipelines[name].on_readings(Readings(name, self.now, dict(zip(POINTS, row, strict=False)), {}))
+            self._tick()
+        self._last = rows[-1]
+        return self
+
+    def hold(self, seconds=15):
+        """Go on polling an instrument that has stopped at its last sample."""
+        return self.play([self._last] * seconds, every_s=1.0)
+
+    def wait(self, seconds):
+        for _ in range(seconds):
+            self.mono += 1
+            self._tick()
+        return self
+
+    def cycles(self, name="a"):
+        return self._of(CycleMessage, name)
+
+    def forecasts(self, name="a"):
+        return self._of(RulMessage, name)
+
+    def events(self, kind=None):
+        return [event for _, event in self.sent if isinstance(event, Event) and kind in (None, event.kind)]
+
+    def valid_capacities(self):
+        return [cycle.capacity_ah for cycle in self.cycles() if cycle.valid]
+
+    def _of(self, kind, name):
+        return [message for sender, message in self.sent if sender == name and isinstance(message, kind)]
+
+    def _tick(self):
+        if abs(self.mono - self._ticked) >= 0.999:
+            self._ticked = self.mono
+            for pipeline in self.pipelines.values():
+                pipeline.tick(self.now)
+
+
+def about(capacities_ah, within=0.005):
+    return pytest.approx(list(capacities_ah), rel=within)
+
+
+def write_table(path, capacities_ah):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("cycle,capacity_ah\n" + "".join(f"{n},{ah}\n" for n, ah in enumerate(capacities_ah, 1)))
+    return path

@@ -1,0 +1,230 @@
+import numpy as np
+import pytest
+
+from models.cycles.inputs import CycleSettings, Samples
+from models.cycles.recorded import find_cycles
+from models.errors import ModelError
+from tests.models.cycles.cells import CUTOFF_V, Cycling, counter, cycles_in
+
+TIME, VOLTAGE, CURRENT = range(3)
+
+
+def assert_whole(cycles, capacities_ah, within=0.005):
+    assert [cycle.reason for cycle in cycles] == [None] * len(capacities_ah)
+    assert [cycle.capacity_ah for cycle in cycles] == pytest.approx(capacities_ah, rel=within)
+    assert [cycle.cycle for cycle in cycles] == list(range(1, len(capacities_ah) + 1))
+
+
+def three_cycles():
+    return Cycling().cycles([2.0] * 3).take()
+
+
+def in_discharge(rows, number, share):
+    """The position that far into the discharge."""
+    loaded = np.flatnonzero(rows[:, CURRENT] < -0.1)
+    discharge = np.split(loaded, np.flatnonzero(np.diff(loaded) > 1) + 1)[number - 1]
+    return discharge[int(share * (len(discharge) - 1))]
+
+
+def test_measures_capacity_window_current_and_temperature():
+    (cycle,) = cycles_in(Cycling().cycle().take(), window_v=(3.93, 3.73))
+    assert cycle.capacity_ah == pytest.approx(2.0, rel=1e-6)
+    # There the voltage under load falls by 0.7 V per full charge.
+    assert cycle.window_time_s == pytest.approx(0.2 / 0.7 * 3600, rel=1e-4)
+    assert (cycle.current_a, cycle.temperature_c) == pytest.approx((2.0, 25.0))
+
+
+def test_capacity_stops_at_a_cutoff_above_the_cyclers_own():
+    assert_whole(cycles_in(three_cycles(), cutoff_v=3.495), [1.8] * 3)
+
+
+def test_a_window_that_is_not_crossed_has_no_time():
+    assert cycles_in(three_cycles(), window_v=(4.18, 3.5))[0].window_time_s is None
+
+
+@pytest.mark.parametrize(("cells_in_series", "capacity_ah"), [(0.25, 0.002), (1, 280.0), (13, 20.0), (96, 150.0)])
+def test_needs_no_setting_from_coin_cells_to_packs(cells_in_series, capacity_ah):
+    rows = Cycling(capacity_ah).cycles([capacity_ah] * 2, amperes=capacity_ah / 2).take()
+    rows[:, VOLTAGE] *= cells_in_series
+    assert_whole(cycles_in(rows, cutoff_v=CUTOFF_V * cells_in_series), [capacity_ah] * 2)
+
+
+@pytest.mark.parametrize("offset_a", [0, -0.004, -0.02, 0.02])
+@pytest.mark.parametrize("noise_a", [0, 0.003, 0.03])
+def test_noise_and_offset_at_rest_make_no_cycle(noise_a, offset_a):
+    rows = Cycling(charged=0).rest(7200).cycle().rest(36000).cycle().rest(36000).take()
+    rows[:, CURRENT] += np.random.default_rng(1).normal(0, noise_a, len(rows)) + offset_a * (rows[:, CURRENT] == 0)
+    assert_whole(cycles_in(rows), [2.0] * 2)
+
+
+@pytest.mark.parametrize("offset_a", [0, -0.004])
+def test_an_idle_channel_has_no_cycles(offset_a):
+    rows = Cycling(charged=0).rest(36000).take()
+    rows[:, CURRENT] += np.random.default_rng(2).normal(offset_a, 0.002, len(rows))
+    assert cycles_in(rows) == []
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [(CURRENT, -80), (CURRENT, 0), (CURRENT, 30), (CURRENT, np.nan), (CURRENT, 9.9e37), (VOLTAGE, 0), (VOLTAGE, 8.4)],
+)
+def test_a_glitch_changes_nothing(column, value, width):
+    rows = three_cycles()
+    window_s = cycles_in(rows)[1].window_time_s
+    for start in 20, in_discharge(rows, 2, 0.6), in_discharge(rows, 2, 1) + 200:
+        rows[start : start + width, column] = value
+    cycles = cycles_in(rows, cutoff_v=CUTOFF_V)
+    assert_whole(cycles, [2.0] * 3)
+    assert cycles[1].window_time_s == pytest.approx(window_s, rel=0.005)
+
+
+def test_a_longer_voltage_dropout_does_not_end_the_discharge():
+    rows = three_cycles()
+    start = in_discharge(rows, 2, 0.5)
+    rows[start : start + 3, VOLTAGE] = 0
+    assert_whole(cycles_in(rows, cutoff_v=CUTOFF_V), [2.0] * 3, within=0.01)
+
+
+def test_pulses_that_move_the_voltage_are_counted():
+    rows = three_cycles()
+    pulses = np.arange(in_discharge(rows, 2, 0.1), in_discharge(rows, 2, 0.9), 10)
+    rows[pulses, 1:3] += -0.1, -4.0
+    assert cycles_in(rows)[1].capacity_ah == pytest.approx(2.0 + len(pulses) * 4 * 10 / 3600, rel=1e-3)
+
+
+def test_a_drive_cycle_gives_its_net_charge():
+    rows = Cycling(step_s=1).cycles([2.0] * 2).take()
+    loaded = rows[:, CURRENT] < 0
+    swing_a = 3 * np.sin(np.arange(len(rows)) / 3)[loaded]
+    rows[loaded, CURRENT] += swing_a
+    rows[loaded, VOLTAGE] += 0.025 * swing_a
+    assert_whole(cycles_in(rows), [2.0] * 2, within=0.01)
+
+
+@pytest.mark.parametrize("cutoff_v", [None, CUTOFF_V])
+def test_pauses_and_steps_make_one_discharge(cutoff_v):
+    cell = Cycling()
+    for _ in range(2):
+        cell.charge(to=0.5).rest(3600).charge().rest().discharge(to=0.6).rest(20_000)
+        cell.discharge(to=0.03).rest(900).discharge(0.2, to=0.01).discharge(0.05).rest()
+    assert_whole(cycles_in(cell.take(), cutoff_v=cutoff_v), [2.0] * 2)
+
+
+def test_a_test_pulse_during_the_charge_is_no_cycle():
+    cell = Cycling(step_s=1).cycle().charge(to=0.5).rest(60).discharge(to=0.497).rest(60).cycle()
+    assert_whole(cycles_in(cell.take()), [2.0] * 2)
+
+
+@pytest.mark.parametrize("cutoff_v", [None, CUTOFF_V])
+@pytest.mark.parametrize("what_is_logged", ["no current while charging", "no charges", "discharges only"])
+def test_discharges_are_told_apart_without_their_charges(what_is_logged, cutoff_v):
+    rows = three_cycles()
+    if what_is_logged == "no current while charging":
+        rows[:, CURRENT] = np.minimum(rows[:, CURRENT], 0)
+    else:
+        rows = rows[rows[:, CURRENT] <= 0 if what_is_logged == "no charges" else rows[:, CURRENT] < 0]
+    assert_whole(cycles_in(rows, cutoff_v=cutoff_v), [2.0] * 3)
+
+
+def test_a_silence_beside_a_discharge_adds_no_charge():
+    seconds = np.linspace(0, 3600, 61)
+    rows = np.vstack([np.c_[9000 * n + seconds, 4.2 - seconds / 3000, np.full(61, -2.0)] for n in range(3)])
+    assert_whole(cycles_in(rows, cutoff_v=3.0), [2.0] * 3, within=1e-6)
+
+
+@pytest.mark.parametrize("cutoff_v", [None, CUTOFF_V])
+@pytest.mark.parametrize("lost", [(0, 0.018), (0.984, 1)])
+@pytest.mark.parametrize("spoilt", [1, 2])
+def test_a_few_samples_lost_at_either_end_leave_no_valid_cycle_over_a_percent_short(lost, cutoff_v, spoilt):
+    rows = three_cycles()
+    rows = np.delete(rows, slice(in_discharge(rows, spoilt, lost[0]), in_discharge(rows, spoilt, lost[1]) + 1), 0)
+    assert [cycle.valid for cycle in cycles_in(rows, cutoff_v=cutoff_v)] == [spoilt != 1, spoilt != 2, True]
+
+
+def test_a_short_gap_is_bridged():
+    rows = three_cycles()
+    assert_whole(cycles_in(np.delete(rows, slice(in_discharge(rows, 2, 0.5), in_discharge(rows, 2, 0.53)), 0)), [2] * 3)
+
+
+def test_a_long_gap_spoils_only_the_discharge_that_it_falls_in():
+    rows = three_cycles()
+    rows[in_discharge(rows, 2, 1) + 30 :, TIME] += 1e6
+    cycles = cycles_in(np.delete(rows, slice(in_discharge(rows, 2, 0.5), in_discharge(rows, 2, 0.75)), 0))
+    assert [cycle.valid for cycle in cycles] == [True, False, True]
+    assert "gap" in cycles[1].reason
+    assert (cycles[1].capacity_ah, cycles[1].window_time_s) == (pytest.approx(1.5, rel=0.01), None)
+
+
+@pytest.mark.parametrize(("left_at", "back_at"), [(0.7, 0.3), (0.3, 0.7), (0.5, 0.5), (0.01, 0.99)])
+def test_a_gap_from_one_discharge_into_the_next_gives_no_valid_cycle(left_at, back_at):
+    rows = Cycling().cycles([2.0] * 4).take()
+    cycles = cycles_in(np.delete(rows, slice(in_discharge(rows, 2, left_at), in_discharge(rows, 3, back_at)), 0))
+    assert [cycle.capacity_ah for cycle in cycles if cycle.valid] == pytest.approx([2.0] * 2, rel=0.005)
+
+
+@pytest.mark.parametrize("fault", ["wraps", "resets each step", "drops to zero", "leaps for a sample"])
+def test_a_faulty_clock_changes_nothing(fault):
+    rows = three_cycles()
+    steps = np.flatnonzero(np.diff(rows[:, CURRENT])) + 1
+    if fault == "wraps":
+        rows[:, TIME] %= 2500
+    elif fault == "resets each step":
+        for step in steps:
+            rows[step:, TIME] -= rows[step, TIME]
+    else:
+        rows[[*steps, in_discharge(rows, 2, 0.5)], TIME] = 0 if fault == "drops to zero" else 4e8
+    assert_whole(cycles_in(rows), [2.0] * 3)
+
+
+def test_the_other_sign_convention_is_a_setting():
+    rows = three_cycles() * [1, 1, -1, 1]
+    assert_whole(cycles_in(rows, discharge_sign="positive"), [2.0] * 3)
+    with pytest.raises(ModelError, match=r"voltage rises.*discharge_sign"):
+        cycles_in(rows)
+
+
+def test_the_unsigned_current_of_a_load_is_refused_by_default():
+    rows = three_cycles()
+    rows[:, CURRENT] = np.maximum(-rows[:, CURRENT], 0)
+    with pytest.raises(ModelError, match=r"voltage falls.*--discharge-sign"):
+        cycles_in(rows)
+
+
+def with_counter(rows, counter_ah):
+    return find_cycles([Samples(*rows.T, counter_ah)], CycleSettings())
+
+
+@pytest.mark.parametrize("reset", ["step", "cycle", "rest", "never"])
+def test_the_cyclers_counter_gives_the_capacity_however_it_is_reset(reset):
+    cell = Cycling().cycle().charge(to=0.5).rest().charge().discharge(to=0.5).rest().discharge().rest().cycle()
+    rows = cell.take()
+    counter_ah = counter(rows, reset).round(3)
+    rows[:, CURRENT] *= 1.04
+    assert_whole(with_counter(rows, counter_ah), [2.0] * 3)
+
+
+def test_the_counter_bridges_a_gap():
+    rows = three_cycles()
+    kept = np.r_[: in_discharge(rows, 2, 0.5), in_discharge(rows, 2, 0.75) : len(rows)]
+    assert_whole(with_counter(rows[kept], counter(rows, "never")[kept]), [2.0] * 3)
+
+
+def test_a_counter_that_reads_zero_once_adds_nothing():
+    rows = three_cycles()
+    counter_ah = counter(rows, "never")
+    counter_ah[in_discharge(rows, 2, 0.5)] = 0
+    assert_whole(with_counter(rows, counter_ah), [2.0] * 3)
+
+
+def test_a_counter_that_contradicts_the_current_is_named():
+    rows = three_cycles()
+    cycle = with_counter(rows, counter(rows, "cycle") * 1000)[0]
+    assert cycle.capacity_ah == pytest.approx(2.0, rel=0.005)
+    assert "counter" in cycle.reason
+
+
+@pytest.mark.parametrize("settings", [{"window_v": (3.5, 3.8)}, {"cutoff_v": 0.0}, {"cutoff_v": float("nan")}])
+def test_impossible_settings_are_refused(settings):
+    with pytest.raises(ModelError):
+        CycleSettings(**settings)

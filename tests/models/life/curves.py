@@ -1,0 +1,28 @@
+"""Simulated cells of 2 Ah that reach EOL_AH at a chosen cycle."""
+
+import numpy as np
+
+from models.cycles.history import CellHistory
+
+EOL_AH = 1.6
+
+
+def fade(life, cycles=None, knee=0.0, noise=0.001, seed=0):
+    spent = np.arange(1, (cycles or round(1.1 * life)) + 1) / life
+    lost = (1 - knee) * spent + knee * spent**6
+    return 2 - 0.4 * lost + np.random.default_rng([seed, life]).normal(0, noise, len(spent))
+
+
+def window_of(capacity_ah):
+    return 1500 * (capacity_ah / 2) ** 1.7
+
+
+def history(capacity_ah, window_time_s=None, valid=None, cycle=None):
+    capacity_ah = np.array(capacity_ah, dtype=float)
+    count = len(capacity_ah)
+    return CellHistory(
+        np.arange(1, count + 1) if cycle is None else np.array(cycle),
+        capacity_ah,
+        np.full(count, np.nan) if window_time_s is None else np.array(window_time_s, dtype=float),
+        np.ones(count, dtype=bool) if valid is None else np.array(valid, dtype=bool),
+    )

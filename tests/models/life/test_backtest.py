@@ -1,0 +1,48 @@
+import pytest
+
+from benchmarks.battery_sets import read_sets
+from models.life.backtest import Backtest, Trial, mean_score
+from models.life.life import Forecast, ForecastSettings
+from tests.models.life.curves import EOL_AH, fade, history
+
+
+def said(cycle, eol, low, high):
+    return Forecast(cycle=cycle, eol_cycle=eol, rul_low=low - cycle, rul_high=high - cycle, method="auto")
+
+
+def test_scores_match_a_worked_example():
+    forecasts = [
+        Forecast(cycle=20, method="auto", reason="too few cycles"),
+        said(30, 105, 90, 120),
+        said(40, 350, 200, 400),
+        said(60, 109, 101, 121),
+        said(80, 98, 90, 100),
+    ]
+    score = Trial(100, forecasts).score()
+    assert score.error == pytest.approx((1 + 0.05 + 1 + 0.09 + 0.02) / 5)
+    assert score.width == pytest.approx((1 + 0.3 + 2 + 0.2 + 0.1) / 5)
+    assert (score.coverage, score.alpha_lambda, score.horizon) == (2 / 5, 2 / 5, 0.4)
+
+
+@pytest.mark.parametrize("others", [3, 11])
+def test_a_scored_cell_is_not_among_its_references(others):
+    cells = [history(fade(300 + index)) for index in range(others)] + [history(fade(900, knee=0.9))]
+    trial = Backtest(cells, ForecastSettings(EOL_AH), use_references=True).trial(others)
+    assert {each.method for each in trial.forecasts} == {"auto:unlike-references"}
+
+
+def test_ends_of_life_match_the_published_list(public_data):
+    rows = [line.split(",") for line in (public_data / "battery" / "cells.csv").read_text().splitlines()[1:]]
+    for name, (eol_ah, cells) in read_sets(public_data).items():
+        listed = [int(life) for of_set, _, _, life in rows if of_set == name and life and int(life) >= 60]
+        found = Backtest(cells, ForecastSettings(eol_ah), use_references=False).lives.values()
+        assert sorted(found) == sorted(listed)
+
+
+@pytest.mark.parametrize(("use_references", "worst_error"), [(True, 0.085), (False, 0.22)])
+def test_accuracy_and_coverage_on_real_cells(public_data, use_references, worst_error):
+    eol_ah, cells = read_sets(public_data)["xjtu"]
+    backtest = Backtest(cells, ForecastSettings(eol_ah), use_references)
+    score = mean_score([backtest.trial(index) for index in backtest.lives])
+    assert score.error < worst_error
+    assert 0.84 < score.coverage < 0.96

@@ -1,0 +1,92 @@
+import io
+import json
+
+import numpy as np
+import pytest
+
+from models.errors import ModelError
+from models.life.forecast import forecast
+from models.life.life import ForecastSettings
+from models.life.references import ReferenceModel, fit_references
+from tests.models.life.curves import EOL_AH, fade, history
+
+AUTO = ForecastSettings(EOL_AH)
+YOUNG = history(fade(510, 150, knee=0.9))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit_references([history(fade(life, knee=0.9)) for life in range(400, 601, 25)], EOL_AH)
+
+
+def test_references_foresee_a_knee_and_narrow_the_interval(model):
+    result, alone = forecast(YOUNG, AUTO, model), forecast(YOUNG, AUTO)
+    assert result.method == "auto:references"
+    assert result.eol_cycle == pytest.approx(510, rel=0.05)
+    assert result.rul_high - result.rul_low < (alone.rul_high - alone.rul_low) / 4
+
+
+@pytest.mark.parametrize(("life", "knee"), [(120, 0.7), (150, 0), (500, 0), (2500, 0.5)])
+def test_a_cell_unlike_its_references_falls_back_on_its_own_curve(model, life, knee):
+    result = forecast(history(fade(life, round(0.7 * life), knee)), AUTO, model)
+    assert result.method == "auto:unlike-references"
+    assert result.rul_low <= life - result.cycle <= result.rul_high
+
+
+def test_one_reference_gives_a_wider_interval_than_many(model):
+    one = forecast(YOUNG, AUTO, fit_references([history(fade(500, knee=0.9))], EOL_AH))
+    many = forecast(YOUNG, AUTO, model)
+    assert one.rul_high - one.rul_low > 1.5 * (many.rul_high - many.rul_low)
+
+
+def test_references_that_have_not_failed_count():
+    unfailed = fit_references([history(fade(life, 1400)) for life in (1900, 2000, 2100)], EOL_AH)
+    cell = history(fade(2050, 500))
+    assert forecast(cell, AUTO, unfailed).eol_cycle == pytest.approx(2050, rel=0.08)
+    assert forecast(cell, AUTO).eol_cycle != pytest.approx(2050, rel=0.2)
+
+
+def test_references_stopped_before_their_knee_do_not_hide_it():
+    failed = [history(fade(life, knee=0.5)) for life in (450, 550)]
+    stopped = [history(fade(life, 385, knee=0.5)) for life in range(480, 521, 5)]
+    model = fit_references(failed + stopped, EOL_AH)
+    assert model.cells == 11
+    assert forecast(history(fade(502, 300, knee=0.5)), AUTO, model).eol_cycle == pytest.approx(502, rel=0.04)
+
+
+def test_references_that_have_hardly_aged_or_were_never_alive_give_no_model():
+    useless = [history(fade(500, 50)), history(fade(500, 5)), history([1.0] * 50), history([])]
+    assert fit_references(useless, EOL_AH) is None
+    assert fit_references([], EOL_AH) is None
+
+
+def test_a_stored_model_answers_the_same(model):
+    arrays, metadata = model.to_stored()
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **arrays)
+    file.seek(0)
+    loaded = ReferenceModel.from_stored(dict(np.load(file)), json.loads(json.dumps(metadata)))
+    assert np.array_equal(forecast(YOUNG, AUTO, loaded).band.low_ah, forecast(YOUNG, AUTO, model).band.low_ah)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda arrays: arrays.pop("forest_value"),
+        lambda arrays: arrays.update(forest_left=np.zeros_like(arrays["forest_left"])),
+        lambda arrays: arrays.update(ensemble_inputs=arrays["ensemble_inputs"] + 1000),
+        lambda arrays: arrays.update(ensemble_offsets=arrays["ensemble_offsets"] * np.nan),
+        lambda arrays: arrays.update(analogues_profiles=arrays["analogues_profiles"][:, :5]),
+    ],
+)
+def test_a_damaged_model_is_refused_as_it_is_loaded(model, spoil):
+    arrays, metadata = model.to_stored()
+    spoil(arrays)
+    with pytest.raises(ModelError, match="damaged"):
+        ReferenceModel.from_stored(arrays, metadata)
+
+
+def test_a_newer_format_is_refused_as_such(model):
+    arrays, metadata = model.to_stored()
+    with pytest.raises(ModelError, match="format 2"):
+        ReferenceModel.from_stored(arrays, metadata | {"format": 2})
