@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from operator import attrgetter
 
 import msgspec
 
 from config.devices import Device, Link
-from drivers.device import DeviceState, OnHealth
+from drivers.device import DeviceState
 from drivers.errors import LinkError
 from drivers.health import DeviceHealth
 from drivers.modbus.reader import ModbusReader
 from drivers.probe import build_report
 from drivers.reader import Trace
-from drivers.reading import Instant, Readings
+from drivers.reading import Instant
 from drivers.report import ProbeReport
+from drivers.source import Listener
 from drivers.text.reader import PushReader
 from drivers.wiring import Wiring, connect_readers
 
@@ -33,18 +34,15 @@ class LinkPoller:
         name: str,
         link: Link,
         devices: Mapping[str, Device],
-        *,
-        now: Callable[[], Instant],
-        on_readings: Callable[[Readings], None],
-        on_health: OnHealth,
+        listener: Listener,
         writable: frozenset[str] = frozenset(),
     ) -> None:
         self.name = name
         self._link = link
-        self._now = now
-        self._on_readings = on_readings
+        self._now = listener.now
+        self._on_readings = listener.on_readings
         self._writable = writable
-        self._states = {name: DeviceState(name, device, link, on_health) for name, device in devices.items()}
+        self._states = {name: DeviceState(name, device, link, listener.on_health) for name, device in devices.items()}
         self._turn = asyncio.Lock()
         self._running = False
         self._stopped = False
@@ -59,7 +57,6 @@ class LinkPoller:
         return connect_readers(self._link, devices, self._on_late_reply)
 
     async def run(self) -> None:
-        """Poll until cancelled, then close the port."""
         loop = asyncio.get_running_loop()
         if not self._states:
             await loop.create_future()
@@ -81,7 +78,6 @@ class LinkPoller:
             self._wiring.port.close()
 
     async def write(self, point_ref: str, value: float) -> float:
-        """Write `device.point` once, and return what it reads back as. Raises LinkError, and never tries again."""
         device, _, name = point_ref.partition(".")
         if point_ref not in self._writable or device not in self._states:
             raise LinkError(f"writing to {point_ref} is not enabled")
@@ -129,7 +125,6 @@ class LinkPoller:
         ]
 
     def stuck(self, mono: float) -> bool:
-        """Whether polling has stopped making progress. Waiting for an offline device is progress."""
         if self._resting_until == math.inf:
             return False
         port = self._wiring.port

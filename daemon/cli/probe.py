@@ -13,8 +13,8 @@ from daemon.cli.output import add_json_option, cell_text, print_rows
 from daemon.core.clock import Clock
 from daemon.core.local import NotRunning, ProbeRequest, ask
 from daemon.errors import InputError
-from drivers.poller import LinkPoller
 from drivers.report import PointReport, ProbeReport, settings_digest
+from drivers.source import Listener, Source, source_for
 
 DAEMON_TIMEOUT_S = 120.0  # a probe waits its turn, and may take many requests on a slow line
 
@@ -48,35 +48,33 @@ async def _probe_all(config: Config, names: list[str]) -> list[ProbeReport]:
 
     async def probe_link(link: str) -> None:
         devices = {name: config.devices[name] for name in names if config.devices[name].link == link}
-        poller = LinkPoller(
-            link, config.links[link], devices, now=Clock().now, on_readings=lambda _: None, on_health=lambda *_: None
-        )
+        source = source_for(link, config.links[link], devices, Listener(Clock().now, lambda _: None, lambda *_: None))
         for name in devices:
-            reports[name] = await _probe(config, name, poller)
+            reports[name] = await _probe(config, name, source)
 
     await asyncio.gather(*map(probe_link, {config.devices[name].link for name in names}))
     return [reports[name] for name in names]
 
 
-async def _probe(config: Config, name: str, poller: LinkPoller) -> ProbeReport:
+async def _probe(config: Config, name: str, source: Source) -> ProbeReport:
     """Through the daemon where it polls the device: it holds a serial port, and many servers take only one client."""
-    link = config.links[poller.name]
+    link = config.links[config.devices[name].link]
     # A serial port is locked, and Modbus TCP keeps its clients apart. A plain converter would mix our replies with the
     # daemon's.
     harmless_beside_daemon = link.endpoint.protocol == "tcp" or isinstance(link.endpoint.carrier, SerialLine)
     try:
         report = await asyncio.to_thread(ask, Path(config.state_dir), ProbeRequest(name), ProbeReport, DAEMON_TIMEOUT_S)
     except NotRunning:
-        return await poller.probe(name)
+        return await source.probe(name)
     except InputError as error:
         if not harmless_beside_daemon:
             raise
-        report = await poller.probe(name)
+        report = await source.probe(name)
         if not report.online:
             report.hints.append(f"probed directly, as the daemon did not do it: {error}")
         return report
     if report.settings != settings_digest(link, config.devices[name]):
-        if harmless_beside_daemon and (direct := await poller.probe(name)).online:
+        if harmless_beside_daemon and (direct := await source.probe(name)).online:
             return direct
         report.hints.append("this is with the daemon's settings, which differ from the file's: reload it to try those")
     return report

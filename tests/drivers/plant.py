@@ -16,8 +16,8 @@ from pathlib import Path
 import tomli
 
 from config.loader import build_config
-from drivers.poller import LinkPoller
 from drivers.reading import Instant
+from drivers.source import Listener, source_for
 
 WALL_OFFSET = 1.8e9
 
@@ -184,15 +184,12 @@ class Watch:
         )
         self.polls = []
         self.changes = []
-        self.poller = LinkPoller(
-            "line",
-            self.config.links["line"],
-            self.config.devices,
+        listener = Listener(
             now=lambda: Instant(clock() + WALL_OFFSET, clock()),
             on_readings=lambda poll: self.polls.append(poll),
             on_health=lambda *change: self.changes.append(change[:3]),
-            writable=frozenset(writable),
         )
+        self.poller = source_for("line", self.config.links["line"], self.config.devices, listener, frozenset(writable))
 
     def values(self, point, device="d"):
         return [poll.values[point] for poll in self.polls if poll.device == device]
