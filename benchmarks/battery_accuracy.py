@@ -8,10 +8,10 @@ import numpy as np
 from benchmarks.battery_prior import fit_prior
 from benchmarks.battery_sets import CellSet, read_sets
 from benchmarks.harness import Row, main, public_data
-from models.life.backtest import Backtest, Score, Trial, mean_score
+from models.life.backtest import Backtest, BacktestScore, CellBacktest, mean_score
+from models.life.distribution import LifePrior
 from models.life.experiment import repeat
-from models.life.life import ForecastSettings
-from models.life.prior import Prior
+from models.life.forecast import ForecastSettings
 from models.life.references import fit_references
 
 LARGE = ("severson", "xjtu", "tju-nca")
@@ -46,7 +46,7 @@ def measure() -> Iterator[Row]:
                 answerable = [index for index, life in backtest.lives.items() if life * EARLY[0] >= 10]
                 early.append(mean_score([backtest.trial(index, EARLY) for index in answerable]))
         yield from (_with_references if use_references else _without_references)(scores)
-        yield Row(f"{label}, large sets at 5% and 10% of life", _text(Score(*np.mean(early, axis=0))))
+        yield Row(f"{label}, large sets at 5% and 10% of life", _text(BacktestScore(*np.mean(early, axis=0))))
 
     for name, eol_ah in OTHER_THRESHOLDS.items():
         backtest = Backtest(sets[name].cells, ForecastSettings(eol_ah), True, priors[name])
@@ -59,7 +59,7 @@ def measure() -> Iterator[Row]:
         )
 
 
-def _with_references(scores: Mapping[str, Score]) -> Iterator[Row]:
+def _with_references(scores: Mapping[str, BacktestScore]) -> Iterator[Row]:
     for name, score in scores.items():
         large = name in LARGE
         met = score.error <= EXTRA_TREES[name] and (0.85 <= score.coverage <= 0.95 or not large)
@@ -71,7 +71,7 @@ def _with_references(scores: Mapping[str, Score]) -> Iterator[Row]:
     yield Row("With references, mean of the large sets", f"{error:.1%}", "9.2% (recorded)", "7% or less", error <= 0.07)
 
 
-def _without_references(scores: Mapping[str, Score]) -> Iterator[Row]:
+def _without_references(scores: Mapping[str, BacktestScore]) -> Iterator[Row]:
     for name, score in scores.items():
         target, met = ("coverage 80-97%", 0.80 <= score.coverage <= 0.97) if name in LARGE else ("", None)
         yield Row(f"No references, {name}", _text(score), f"line {LINE[name]:.1%} (recorded)", target, met)
@@ -79,17 +79,19 @@ def _without_references(scores: Mapping[str, Score]) -> Iterator[Row]:
     yield Row("No references, mean of the five sets", f"{error:.1%}", "54% (recorded)", "22% or less", error <= 0.22)
 
 
-def _with_wrong_references(scored: CellSet, other: CellSet, prior: Prior) -> Score:
+def _with_wrong_references(scored: CellSet, other: CellSet, prior: LifePrior) -> BacktestScore:
     """The references are scaled to the same threshold, so that only their curves give them away."""
     scale, settings = scored.eol_ah / other.eol_ah, ForecastSettings(scored.eol_ah)
     model = fit_references(
         [replace(cell, capacity_ah=scale * cell.capacity_ah) for cell in other.cells], scored.eol_ah, prior=prior
     )
     lives = Backtest(scored.cells, settings, use_references=False).lives
-    return mean_score([Trial.of(scored.cells[index], life, settings, model, prior) for index, life in lives.items()])
+    return mean_score(
+        [CellBacktest.of(scored.cells[index], life, settings, model, prior) for index, life in lives.items()]
+    )
 
 
-def _text(score: Score) -> str:
+def _text(score: BacktestScore) -> str:
     return f"error {score.error:.1%}, coverage {score.coverage:.1%}, width {score.width:.0%}"
 
 

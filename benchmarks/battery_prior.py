@@ -12,10 +12,9 @@ import numpy as np
 from benchmarks.battery_sets import CREDIT, CellSet, read_sets
 from benchmarks.harness import public_data
 from models.arrays import Floats
-from models.cycles.history import Series
-from models.cycles.screening import regular_capacity
-from models.life.examples import AgedCell
-from models.life.prior import QUANTILES, SHIPPED, Prior, hidden_layer
+from models.cycles.history import HealthSeries, regular_capacity
+from models.life.distribution import QUANTILES, SHIPPED, LifePrior, hidden_layer
+from models.life.references import AgedCell
 
 PUBLIC_CURVES = 1000
 SIMULATED_CURVES = 1000
@@ -29,7 +28,7 @@ TYPICAL_LIFE = 600
 LIFE_SPREAD = 0.9
 
 
-def fit_prior(sets: Sequence[CellSet]) -> Prior:
+def fit_prior(sets: Sequence[CellSet]) -> LifePrior:
     rng = np.random.default_rng(0)
     curves = [curve for cells in sets for curve in varied(cells, PUBLIC_CURVES // len(sets), rng)]
     curves += [simulated(rng) for _ in range(SIMULATED_CURVES)]
@@ -43,7 +42,7 @@ def fit_prior(sets: Sequence[CellSet]) -> Prior:
     weights = rng.normal(0, STEEPNESS / np.sqrt(table.shape[1]), (NODES, table.shape[1])) / table.std(axis=0)
     inputs = np.column_stack([weights, rng.normal(0, 1, NODES) - weights @ table.mean(axis=0)])
     hidden, target = hidden_layer(table, inputs), np.concatenate(outlooks)
-    return Prior(inputs, np.column_stack([quantile_regression(hidden, target, share) for share in QUANTILES]))
+    return LifePrior(inputs, np.column_stack([quantile_regression(hidden, target, share) for share in QUANTILES]))
 
 
 def quantile_regression(columns: Floats, target: Floats, share: float) -> Floats:
@@ -57,16 +56,16 @@ def quantile_regression(columns: Floats, target: Floats, share: float) -> Floats
     return coefficients
 
 
-def varied(cells: CellSet, count: int, rng: np.random.Generator) -> Iterator[tuple[Series, float]]:
+def varied(cells: CellSet, count: int, rng: np.random.Generator) -> Iterator[tuple[HealthSeries, float]]:
     for index in rng.integers(len(cells.cells), size=count):
         capacity = regular_capacity(cells.cells[index])
         start = np.median(capacity.value[:10])
         deepest = max(1.0, (start - np.median(capacity.value[-7:])) / (start - cells.eol_ah))
         eol_ah = start - (start - cells.eol_ah) * rng.uniform(0.7, min(deepest, 1.6))
-        yield Series(capacity.cycle * rng.lognormal(0, STRETCH), capacity.value), eol_ah
+        yield HealthSeries(capacity.cycle * rng.lognormal(0, STRETCH), capacity.value), eol_ah
 
 
-def simulated(rng: np.random.Generator) -> tuple[Series, float]:
+def simulated(rng: np.random.Generator) -> tuple[HealthSeries, float]:
     """A power-law fade; often a knee; sometimes an early gain or an early drop; slow wander and noise."""
     life = max(40, rng.lognormal(np.log(TYPICAL_LIFE), LIFE_SPREAD))
     cycles = np.arange(1.0, 1.1 * life)
@@ -78,7 +77,7 @@ def simulated(rng: np.random.Generator) -> tuple[Series, float]:
         fade += rng.uniform(-0.15, 0.1) * (1 - np.exp(-spent / rng.uniform(0.01, 0.08))) * (1 - spent)
     fade += np.interp(spent, np.linspace(0, 1.1, 14), rng.normal(0, 0.002 * 20 ** rng.random(), 14))
     depth = rng.uniform(0.1, 0.32)
-    return Series(cycles, 1 - depth * fade + rng.normal(0, 0.0002 * 20 ** rng.random(), len(cycles))), 1 - depth
+    return HealthSeries(cycles, 1 - depth * fade + rng.normal(0, 0.0002 * 20 ** rng.random(), len(cycles))), 1 - depth
 
 
 if __name__ == "__main__":

@@ -13,15 +13,13 @@ from benchmarks.harness import ROOT, Row, main, peer_python
 from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cell
 from models.arrays import Floats
-from models.cycles.history import CellHistory
-from models.cycles.inputs import CycleSettings
-from models.cycles.screening import regular_capacity
+from models.cycles.cycle import CycleSettings
+from models.cycles.history import CellHistory, regular_capacity
+from models.learning.learners import GENETIC, NODES, ga_elm
 from models.learning.network import Network
-from models.life.forecast import forecast
-from models.life.learners import GENETIC, NODES, ga_elm
-from models.life.life import ForecastSettings
+from models.life.forecast import ForecastSettings, forecast
+from models.life.paper import extrapolate
 from models.life.references import fit_references
-from models.life.stepwise import extrapolate
 
 SEEDS = 9
 

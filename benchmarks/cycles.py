@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.harness import Row, main, public_data
 from daemon.files.samples import read_samples
-from models.cycles.inputs import CycleSettings, Samples
+from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.recorded import find_cycles
 
 CELLS = "B0005", "B0006", "B0007", "B0018"

@@ -7,10 +7,8 @@ from daemon.errors import InputError
 from daemon.files.cycle_table import cycle_table_of, is_cycle_table
 from daemon.files.grid import Grid, open_grid
 from daemon.files.samples import samples_of
-from models.cycles.cycle import Cycle
-from models.cycles.history import CellHistory
-from models.cycles.inputs import CycleSettings
-from models.cycles.judging import trend
+from models.cycles.cycle import Cycle, CycleSettings
+from models.cycles.history import CellHistory, trend
 from models.cycles.recorded import find_cycles
 from models.errors import ModelError
 

@@ -21,7 +21,7 @@ from daemon.files.headers import (
 )
 from daemon.files.numbers import is_number
 from models.arrays import Floats
-from models.cycles.inputs import Samples
+from models.cycles.cycle import Samples
 
 # Beyond this, a reading is an instrument's code for "overload" (SCPI's 9.9e37), or damage.
 _LARGEST = 1e15

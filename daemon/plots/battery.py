@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from daemon.plots.canvas import canvas
-from models.cycles.history import CellHistory
-from models.cycles.screening import regular_capacity
-from models.life.life import Forecast
+from models.cycles.history import CellHistory, regular_capacity
+from models.life.forecast import Forecast
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

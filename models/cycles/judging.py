@@ -4,15 +4,29 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import combinations, pairwise, takewhile
 from statistics import median
+from typing import NamedTuple
 
-import numpy as np
+from models.cycles.cycle import Cycle, CycleKind, Discharge
+from models.cycles.detector import MOVED
+from models.cycles.history import CONFIRMING_CYCLES
 
-from models.cycles import comparing
-from models.cycles.comparing import Usual
-from models.cycles.cycle import Cycle, Kind
-from models.cycles.discharge import Discharge
-from models.cycles.history import CellHistory
-from models.cycles.screening import CONFIRMING_CYCLES
+WRONG_SIGN = "check the sign of the current (discharge_sign in the config, --discharge-sign on the command line)"
+# Conditions are unusual beyond these.
+CURRENT_RATIO = 1.2
+TEMPERATURE_K = 6.0
+# A discharge has reached a voltage if going on to it would add less than this share, or it is this near.
+_NEGLIGIBLE = 0.015
+_NEAR_V = 0.01
+# A capacity this much out of line bears out what the voltages suggest.
+_SHORT = 0.02
+# A cell that starts lower by this share was not fully charged. Less will do where the start was not seen.
+_LOW_START = 0.03
+_LOW_UNSEEN_START = 0.01
+_SAME_START = 0.001
+# Lost samples may cost a valid cycle this share of its capacity.
+_LOST = 0.01
+# Past the knee, a volt yields less than this share of what it does on average.
+_KNEE = 0.2
 
 # Other conditions become the usual ones after this many cycles: more than a block of check-ups has.
 LASTING_CYCLES = 5
@@ -37,7 +51,35 @@ _FORMATION_LOSS = 0.25
 _MOST_GAIN = 1.35
 
 
-class Judge:
+class UsualDischarge(NamedTuple):
+    capacity_ah: float
+    current_a: float
+    temperature_c: float | None
+    start_v: float
+    end_v: float
+    end_ah_per_v: float
+    lead_s: float
+    trail_s: float
+
+    @classmethod
+    def of(cls, cycles: Sequence[Cycle]) -> "UsualDischarge | None":
+        seen = [cycle.discharge for cycle in cycles if cycle.discharge]
+        if not seen:
+            return None
+        temperatures = [discharge.temperature_c for discharge in seen if discharge.temperature_c is not None]
+        return cls(
+            cycles[-1].capacity_ah,
+            median([discharge.current_a for discharge in seen]),
+            median(temperatures) if temperatures else None,
+            median([discharge.start_v for discharge in seen]),
+            median([discharge.end_v for discharge in seen]),
+            median([discharge.end_ah_per_v for discharge in seen]),
+            median([discharge.lead_s for discharge in seen]),
+            median([discharge.trail_s for discharge in seen]),
+        )
+
+
+class CycleJudge:
     """Sets the verdict of each cycle added, and revises recent ones once a change proves to last.
 
     It goes on from `earlier`, which must hold the last ESTABLISHED_CYCLES cycles and as many regular ones. With
@@ -69,26 +111,26 @@ class Judge:
             older = [cycle for cycle in self.recent[:-ESTABLISHED_CYCLES] if cycle.valid]
             self.recent[:-ESTABLISHED_CYCLES] = older[-ESTABLISHED_CYCLES:]
 
-    def _verdict(self, cycle: Cycle, discharge: Discharge, regular: Sequence[Cycle]) -> tuple[Kind, str | None]:
-        usual, capacity_ah = Usual.of(regular[-LASTING_CYCLES:]), cycle.capacity_ah
-        fault = comparing.fault(discharge, capacity_ah)
-        unusual = usual and comparing.other_conditions(discharge, usual)
+    def _verdict(self, cycle: Cycle, discharge: Discharge, regular: Sequence[Cycle]) -> tuple[CycleKind, str | None]:
+        usual, capacity_ah = UsualDischarge.of(regular[-LASTING_CYCLES:]), cycle.capacity_ah
+        fault = _fault(discharge, capacity_ah)
+        unusual = usual and other_conditions(discharge, usual)
         if fault or unusual:
             cycle.window_scale = None
         if fault:
             return "faulty", fault
-        if reason := comparing.early_end(discharge, capacity_ah, usual, self._cutoff_v):
+        if reason := early_end(discharge, capacity_ah, usual, self._cutoff_v):
             return "partial", reason
         if unusual:
             return "unusual", unusual
         if usual is None:
             if not discharge.start_seen and not (self._trust_start and not self.recent):
                 return "partial", "partial: its start was not seen"
-        elif reason := comparing.late_start(discharge, capacity_ah, usual):
+        elif reason := late_start(discharge, capacity_ah, usual):
             return "partial", reason
-        elif reason := comparing.lost_edge(discharge, capacity_ah, usual, self._cutoff_v):
+        elif reason := lost_edge(discharge, capacity_ah, usual, self._cutoff_v):
             return "faulty", reason
-        elif self._cutoff_v is None and (reason := comparing.late_end(discharge, capacity_ah, usual)):
+        elif self._cutoff_v is None and (reason := late_end(discharge, capacity_ah, usual)):
             return "unusual", reason
         if _has_jumped(cycle, regular):
             cycle.window_scale = None
@@ -97,23 +139,23 @@ class Judge:
 
     def _review_first_cycles(self, cycle: Cycle, discharge: Discharge) -> None:
         """The first discharges had nothing to be compared with. A later one shows them up, or bears them out."""
-        like_this = Usual.of([cycle])
-        if not like_this or comparing.fault(discharge, cycle.capacity_ah):
+        like_this = UsualDischarge.of([cycle])
+        if not like_this or _fault(discharge, cycle.capacity_ah):
             return
         for earlier in self.recent:
             seen = earlier.discharge
-            if not seen or comparing.other_conditions(seen, like_this):
+            if not seen or other_conditions(seen, like_this):
                 continue
-            reason = comparing.early_end(seen, earlier.capacity_ah, like_this, self._cutoff_v)
-            reason = reason or comparing.late_start(seen, earlier.capacity_ah, like_this)
-            reason = reason or comparing.lost_edge(seen, earlier.capacity_ah, like_this, self._cutoff_v)
+            reason = early_end(seen, earlier.capacity_ah, like_this, self._cutoff_v)
+            reason = reason or late_start(seen, earlier.capacity_ah, like_this)
+            reason = reason or lost_edge(seen, earlier.capacity_ah, like_this, self._cutoff_v)
             unseen = not (seen.start_seen and seen.end_seen)
             if earlier.valid and reason:
                 earlier.kind, earlier.reason = "partial", reason
             elif earlier.kind == "partial" and unseen and not reason and _same_range(earlier, cycle):
                 earlier.kind, earlier.reason = "regular", None
 
-    def _accept_if_lasting(self, kind: Kind, regular: Sequence[Cycle]) -> None:
+    def _accept_if_lasting(self, kind: CycleKind, regular: Sequence[Cycle]) -> None:
         since = list(takewhile(lambda cycle: not cycle.valid, reversed(self.recent[-ESTABLISHED_CYCLES:])))[::-1]
         of_kind = [cycle for cycle in since if cycle.kind == kind]
         if kind == "jump" and _is_sudden_fade(regular, of_kind[-CONFIRMING_CYCLES:]):
@@ -140,24 +182,11 @@ class Judge:
             cycle.peak_ah = 0.0
 
     def _are_alike(self, cycle: Cycle, last: Cycle) -> bool:
-        seen, like_last = cycle.discharge, Usual.of([last])
+        seen, like_last = cycle.discharge, UsualDischarge.of([last])
         if not (seen and like_last and _same_range(cycle, last)):
             return False
-        reached = self._cutoff_v is None or comparing.has_reached(seen, cycle.capacity_ah, self._cutoff_v)
-        return reached and not comparing.other_conditions(seen, like_last)
-
-
-def trend(cycles: Sequence[Cycle]) -> CellHistory:
-    """What a forecast should see: the last cell's cycles, on one footing."""
-    first = max((index for index, cycle in enumerate(cycles) if cycle.starts_new_cell), default=0)
-    return history_of([(cycle.cycle, cycle.trend_ah, cycle.trend_window_s, cycle.valid) for cycle in cycles[first:]])
-
-
-def history_of(rows: Sequence[tuple[int, float | None, float | None, bool]]) -> CellHistory:
-    number, capacity_ah, window_time_s, valid = np.array(rows, dtype=float).reshape(-1, 4).T
-    return CellHistory(
-        number.astype(np.int64), capacity_ah.copy(), window_time_s.copy(), valid.astype(bool), judged=True
-    )
+        reached = self._cutoff_v is None or has_reached(seen, cycle.capacity_ah, self._cutoff_v)
+        return reached and not other_conditions(seen, like_last)
 
 
 def fade_per_cycle(regular: Sequence[Cycle]) -> float:
@@ -206,8 +235,8 @@ def _is_narrower_range(regular: Sequence[Cycle], partial: Sequence[Cycle]) -> bo
     assert now.discharge
     if any(not math.isclose(a.capacity_ah, b.capacity_ah, rel_tol=_REPEATABLE) for a, b in pairwise(partial)):
         return False
-    ran_empty = before.discharge and comparing.is_past_the_knee(before.discharge, before.capacity_ah)
-    if ran_empty and now.window_time_s and not comparing.is_past_the_knee(now.discharge, now.capacity_ah):
+    ran_empty = before.discharge and is_past_the_knee(before.discharge, before.capacity_ah)
+    if ran_empty and now.window_time_s and not is_past_the_knee(now.discharge, now.capacity_ah):
         # They leave charge in the cell, and their window time can carry the forecast.
         return False
     return first.capacity_ah > (1 - (_FORMATION_LOSS if len(regular) == 1 else _NARROWER_RANGE)) * before.capacity_ah
@@ -215,12 +244,12 @@ def _is_narrower_range(regular: Sequence[Cycle], partial: Sequence[Cycle]) -> bo
 
 def _conditions_explain(cycle: Cycle, regular: Sequence[Cycle]) -> bool:
     """Whether the same cell could give this capacity at its changed rate, temperature or depth."""
-    seen, usual = cycle.discharge, Usual.of(regular[-LASTING_CYCLES:])
+    seen, usual = cycle.discharge, UsualDischarge.of(regular[-LASTING_CYCLES:])
     assert seen and usual
-    rate, warmer_k = seen.current_a / usual.current_a, comparing.warmer_k(seen, usual)
-    gentler = rate * comparing.CURRENT_RATIO < 1 or warmer_k > comparing.TEMPERATURE_K
-    harsher = rate > 1 + JUMP or warmer_k < -comparing.TEMPERATURE_K
-    most = _MOST_GAIN if gentler or comparing.late_end(seen, cycle.capacity_ah, usual) else 1 + JUMP
+    rate, warmer_k = seen.current_a / usual.current_a, _warmer_k(seen, usual)
+    gentler = rate * CURRENT_RATIO < 1 or warmer_k > TEMPERATURE_K
+    harsher = rate > 1 + JUMP or warmer_k < -TEMPERATURE_K
+    most = _MOST_GAIN if gentler or late_end(seen, cycle.capacity_ah, usual) else 1 + JUMP
     return (0 if harsher else 1 - _SWAP_FALL) < cycle.capacity_ah / usual.capacity_ah <= most
 
 
@@ -238,3 +267,89 @@ def _scales(before: Sequence[Cycle], after: Sequence[Cycle]) -> tuple[float, flo
     windows = [old.trend_window_s * left / (new.window_time_s or math.nan) for old, new, left in pairs]
     windows = [ratio for ratio in windows if not math.isnan(ratio)]
     return median(capacities), median(windows) if windows else 1.0
+
+
+def voltage_rose(discharge: Discharge) -> bool:
+    return discharge.end_v - discharge.start_v > MOVED * abs(discharge.end_v)
+
+
+def _fault(discharge: Discharge, capacity_ah: float) -> str | None:
+    if voltage_rose(discharge):
+        return f"the voltage rose during this discharge: {WRONG_SIGN}"
+    if not discharge.charge_is_known:
+        return "a gap in the data during the discharge"
+    if capacity_ah <= 0:
+        return f"it gave no charge above the cutoff: it started at {discharge.start_v:.3f} V"
+    if discharge.counter_ratio is not None:
+        return f"the cycler's capacity counter gives {discharge.counter_ratio:.2f} times the charge measured"
+    return None
+
+
+def early_end(
+    discharge: Discharge, capacity_ah: float, usual: UsualDischarge | None, cutoff_v: float | None
+) -> str | None:
+    ended = f"partial: {'it stopped' if discharge.end_seen else 'the data ends'} at {discharge.end_v:.3f} V"
+    if cutoff_v is not None:
+        return None if has_reached(discharge, capacity_ah, cutoff_v) else f"{ended}, above the {cutoff_v:g} V cutoff"
+    if usual is None:
+        return None if discharge.end_seen or is_past_the_knee(discharge, capacity_ah) else f"{ended}, still under load"
+    if has_reached(discharge, capacity_ah, usual.end_v) or capacity_ah > (1 - _SHORT) * usual.capacity_ah:
+        return None
+    return f"{ended}, above the usual {usual.end_v:.3f} V"
+
+
+def late_start(discharge: Discharge, capacity_ah: float, usual: UsualDischarge) -> str | None:
+    low = 1 - discharge.start_v / usual.start_v if usual.start_v > 0 else 0.0
+    short = capacity_ah < (1 - _SHORT) * usual.capacity_ah
+    if not discharge.start_seen and low > (_SAME_START if short else _LOW_UNSEEN_START):
+        return "partial: its start was not seen"
+    if low > _LOW_START and short:
+        return f"partial: it started at {discharge.start_v:.3f} V, below the usual {usual.start_v:.3f} V"
+    return None
+
+
+def lost_edge(discharge: Discharge, capacity_ah: float, usual: UsualDischarge, cutoff_v: float | None) -> str | None:
+    """A silence beside a discharge may be only a rest, so the capacity and the voltage must both show a loss."""
+    if capacity_ah > (1 - _LOST) * usual.capacity_ah:
+        return None
+    least_s = _LOST * discharge.seconds
+    starts_low = discharge.start_v < (1 - _SAME_START) * usual.start_v
+    if starts_low and discharge.lead_s > usual.lead_s + least_s:
+        return "a gap in the data at the start of the discharge"
+    left_ah = (discharge.end_v - (cutoff_v or usual.end_v)) * discharge.end_ah_per_v
+    if left_ah > _LOST * capacity_ah and discharge.trail_s > usual.trail_s + least_s:
+        return "a gap in the data at the end of the discharge"
+    return None
+
+
+def other_conditions(discharge: Discharge, usual: UsualDischarge) -> str | None:
+    if not 1 / CURRENT_RATIO < discharge.current_a / usual.current_a < CURRENT_RATIO:
+        return f"diagnostic or changed rate: {discharge.current_a:.3g} A, against the usual {usual.current_a:.3g} A"
+    if abs(_warmer_k(discharge, usual)) > TEMPERATURE_K:
+        return f"changed temperature: {discharge.temperature_c:.1f} degC, against the usual {usual.temperature_c:.1f}"
+    return None
+
+
+def late_end(discharge: Discharge, capacity_ah: float, usual: UsualDischarge) -> str | None:
+    extra_ah = min((usual.end_v - discharge.end_v - _NEAR_V) * usual.end_ah_per_v, capacity_ah - usual.capacity_ah)
+    if extra_ah > _SHORT * capacity_ah:
+        return f"diagnostic or changed depth: down to {discharge.end_v:.3f} V, below the usual {usual.end_v:.3f} V"
+    return None
+
+
+def _warmer_k(discharge: Discharge, usual: UsualDischarge) -> float:
+    if discharge.temperature_c is None or usual.temperature_c is None:
+        return 0.0
+    return discharge.temperature_c - usual.temperature_c
+
+
+def has_reached(discharge: Discharge, capacity_ah: float, voltage_v: float) -> bool:
+    """A cycler stops between two samples, so the last one under load may lie a little above its limit."""
+    short_v = discharge.end_v - voltage_v
+    allowed_ah = _NEGLIGIBLE * capacity_ah + discharge.end_doubt_ah * discharge.end_seen
+    return short_v < _NEAR_V or short_v * discharge.end_ah_per_v < allowed_ah
+
+
+def is_past_the_knee(discharge: Discharge, capacity_ah: float) -> bool:
+    """Whether its voltage was plunging at the end, as that of an empty cell does."""
+    return discharge.end_ah_per_v * (discharge.start_v - discharge.end_v) < _KNEE * capacity_ah

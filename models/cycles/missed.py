@@ -5,8 +5,7 @@ from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from models.cycles.cycle import Cycle
-from models.cycles.discharge import Discharge
+from models.cycles.cycle import Cycle, Discharge
 from models.cycles.judging import LASTING_CYCLES, fade_per_cycle
 
 # The capacity can contradict the clock once the missed cycles should have cost this many times its usual scatter.

@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
-from models.cycles.comparing import WRONG_SIGN, voltage_rose
-from models.cycles.cycle import Cycle
+from models.cycles.cycle import Cycle, CycleSettings, FinishedDischarge, Samples
 from models.cycles.detector import CycleDetector
-from models.cycles.discharge import Finished
-from models.cycles.inputs import CycleSettings, Samples
-from models.cycles.judging import Judge
+from models.cycles.judging import WRONG_SIGN, CycleJudge, voltage_rose
 from models.errors import ModelError
 
 
@@ -19,7 +16,7 @@ def find_cycles(chunks: Iterable[Samples], settings: CycleSettings, last_cycle: 
         return []
     detector = CycleDetector(settings.discharge_sign)
     # A test clock that starts with the file says that nothing went before.
-    judge = Judge(settings.cutoff_v, trust_start=abs(first.time_s[0]) <= 1)
+    judge = CycleJudge(settings.cutoff_v, trust_start=abs(first.time_s[0]) <= 1)
     cycles = []
     for number, finished in enumerate(islice(_discharges(detector, chain([first], chunks)), last_cycle), 1):
         cycles.append(Cycle.measure(number, finished, settings))
@@ -31,7 +28,7 @@ def find_cycles(chunks: Iterable[Samples], settings: CycleSettings, last_cycle: 
     return cycles
 
 
-def _discharges(detector: CycleDetector, chunks: Iterable[Samples]) -> Iterator[Finished]:
+def _discharges(detector: CycleDetector, chunks: Iterable[Samples]) -> Iterator[FinishedDischarge]:
     for chunk in chunks:
         yield from detector.feed(chunk)
     yield from detector.finish()

@@ -1,6 +1,7 @@
-"""From samples to runs: stretches of discharge, rest or charge, each summed up in a few numbers."""
+"""From raw samples, once their glitches are repaired, to runs: stretches of discharge, rest or charge, summed up."""
 
 import math
+from collections.abc import Iterator
 from enum import IntEnum
 from itertools import pairwise
 
@@ -9,8 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from models.arrays import Floats
-from models.cycles import cleaning
-from models.cycles.curve import Curve
+from models.cycles.cycle import DischargeCurve
+
+# A repair depends only on the samples within this reach, so chunking cannot change it.
+REACH = 4
+# A glitch is a step of at least this share of the reading, undone within two samples.
+_CURRENT_STEP = 0.5
+_VOLTAGE_STEP = 0.05
+# A real pulse moves the voltage by at least this share for each multiple of the current before it, up to a limit.
+_SAG = 0.001
+_MOST_SAG = 0.05
 
 # A current under this share of the recent peak is rest. No absolute figure would suit both coin cells and packs.
 DEADBAND = 0.005
@@ -23,7 +32,7 @@ _VOLTAGE_LEAP = 0.03
 # An interval between two runs belongs to neither if it is this many times their own.
 _EDGE_INTERVALS = 10
 _BLOCK_SAMPLES = 1 << 15  # fits the processor's cache
-_CONTEXT = cleaning.REACH + 2
+_CONTEXT = REACH + 2
 COLUMNS = 6
 
 
@@ -48,7 +57,7 @@ class Run(msgspec.Struct):
     trail_s: float = math.inf  # to the sample after it
     parts: int = 1  # more in the total of a discharge
     # The rest is kept for discharges only.
-    curve: Curve | None = None
+    curve: DischargeCurve | None = None
     longest_ah: float = 0.0
     longest_was_counted: bool = False
     counted_ah: float = 0.0  # by the cycler's counter, with the integral wherever that says nothing
@@ -106,7 +115,7 @@ class Segmenter(msgspec.Struct):
         ended = []
         for start in range(0, rows.shape[1], _BLOCK_SAMPLES):
             self.tail = _without_repeats(np.concatenate((self.tail, rows[:, start : start + _BLOCK_SAMPLES]), axis=1))
-            ended += self._advance(self.tail.shape[1] - cleaning.REACH)
+            ended += self._advance(self.tail.shape[1] - REACH)
         return ended
 
     def interrupt(self) -> list[Run]:
@@ -118,7 +127,7 @@ class Segmenter(msgspec.Struct):
     def _advance(self, stop: int) -> list[Run]:
         if stop <= self.context:
             return []
-        block = _Block(self.tail)
+        block = _CleanSamples(self.tail)
         direction = self._directions(block.steady_a[self.context : stop])
         starts = block.starts(self.context, direction, self.run.direction if self.run else None)
         ended = []
@@ -151,15 +160,15 @@ class Segmenter(msgspec.Struct):
         return (steady_a > floor_a).view(np.int8) - (steady_a < -floor_a).view(np.int8)
 
 
-class _Block:
+class _CleanSamples:
     """Cleaned samples. Interval n leads up to sample n."""
 
     def __init__(self, rows: Floats) -> None:
         time_s, voltage_v, load_a, self.temperature_c, self.counter_ah, self.counter_cycle = rows
-        self.seconds = cleaning.intervals(time_s)
-        self.load_a = cleaning.without_current_glitches(load_a, voltage_v)
-        self.voltage_v = cleaning.without_voltage_glitches(voltage_v, self.load_a)
-        self.steady_a = cleaning.sustained(self.load_a)
+        self.seconds = intervals(time_s)
+        self.load_a = without_current_glitches(load_a, voltage_v)
+        self.voltage_v = without_voltage_glitches(voltage_v, self.load_a)
+        self.steady_a = sustained(self.load_a)
 
     def starts(self, first: int, direction: NDArray[np.int8], before: Direction | None) -> set[int]:
         """Where runs start, among the samples from `first` on."""
@@ -210,7 +219,7 @@ class _Block:
     ) -> None:
         voltage_v = np.empty(end - start + 1)
         voltage_v[0], voltage_v[1:] = self.voltage_v[start if is_new else start - 1], self.voltage_v[start:end]
-        run.curve = Curve.of(voltage_v, charge_ah, seconds)
+        run.curve = DischargeCurve.of(voltage_v, charge_ah, seconds)
         longest = seconds.argmax()
         run.longest_ah = charge_ah.item(longest)
         temperature_c = self.temperature_c[start:end]
@@ -231,3 +240,80 @@ def _without_repeats(rows: Floats) -> Floats:
     stalled = (rows[0, 1:] == rows[0, :-1]).nonzero()[0]
     repeats = stalled[(rows[1:3, stalled] == rows[1:3, stalled + 1]).all(axis=0)]
     return np.delete(rows, repeats + 1, axis=1) if len(repeats) else rows
+
+
+def intervals(time_s: Floats) -> Floats:
+    """The seconds up to each sample from the one before: 0 for the first.
+
+    A time that is out of line for a sample or two is passed over. A clock that resets or wraps is taken to have ticked
+    as it did just before.
+    """
+    seconds = np.diff(time_s, prepend=time_s[0])
+    back = (seconds < 0).nonzero()[0]
+    if not len(back):
+        return seconds
+    padded = np.append(time_s, [-np.inf, -np.inf])
+    before = time_s[back - 1]
+    one_low = padded[back + 1] >= before
+    two_low = ~one_low & (padded[back + 2] >= before)
+    one_high = ~one_low & ~two_low & (back > 1) & (time_s[back] > time_s[back - 2])
+    mended = time_s.copy()
+    mended[back[one_high] - 1] = time_s[back[one_high] - 2]
+    mended[back[one_low | two_low]] = before[one_low | two_low]
+    mended[back[two_low] + 1] = before[two_low]
+    seconds = np.diff(mended, prepend=mended[0])
+    back = (seconds < 0).nonzero()[0]
+    seconds[back] = np.maximum(seconds[back - 1], 0)
+    return seconds
+
+
+def without_current_glitches(load_a: Floats, voltage_v: Floats) -> Floats:
+    """Level the spikes and dropouts in a discharge to which the voltage did not answer."""
+    mended = load_a
+    for before, after in _excursions(load_a, _CURRENT_STEP):
+        step = (load_a[before + 1] - load_a[before]) / load_a[before]
+        sag = (voltage_v[before] + voltage_v[after]) / 2 - voltage_v[before + 1]
+        glitch = sag * np.sign(step) < np.minimum(_SAG * np.abs(step), _MOST_SAG) * voltage_v[before]
+        mended = _bridged(mended, load_a, before[glitch], after[glitch])
+    return mended
+
+
+def without_voltage_glitches(voltage_v: Floats, load_a: Floats) -> Floats:
+    """Level the spikes and dropouts that no change of load explains."""
+    mended = voltage_v
+    for before, after in _excursions(voltage_v, _VOLTAGE_STEP):
+        change_a = np.abs(load_a[[before + 1, after]] - load_a[before]).max(axis=0)
+        glitch = change_a < _CURRENT_STEP * np.abs(load_a[before])
+        mended = _bridged(mended, voltage_v, before[glitch], after[glitch])
+    return mended
+
+
+def sustained(load_a: Floats) -> Floats:
+    """The part of each current that lasts for three samples in a row: 0 for a spike, and for most noise around zero."""
+    padded = np.concatenate(([0, 0], load_a, [0, 0]))
+    least, most = _of_three(np.minimum, padded), _of_three(np.maximum, padded)
+    nearest_zero: Floats = np.maximum(_of_three(np.maximum, least), np.minimum(_of_three(np.minimum, most), 0))
+    return nearest_zero
+
+
+def _of_three(pick: np.ufunc, values: Floats) -> Floats:
+    picked: Floats = pick(pick(values[:-2], values[1:-1]), values[2:])
+    return picked
+
+
+def _excursions(values: Floats, least: float) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """The positions on either side of each departure from a positive value that lasts one sample, then two."""
+    step = np.abs(values[1:] - values[:-1])
+    steps = ((step > least * values[:-1]) & (values[:-1] > 0)).nonzero()[0]
+    for width in (1, 2) if len(steps) else ():
+        before = steps[steps + width + 1 < len(values)]
+        before = before[np.abs(values[before + width + 1] - values[before]) < step[before] / 4]
+        before = before[np.abs(values[before + width] - values[before]) > step[before] / 2]
+        if len(before):
+            yield before, before + width + 1
+
+
+def _bridged(mended: Floats, raw: Floats, before: NDArray[np.intp], after: NDArray[np.intp]) -> Floats:
+    mended = mended.copy()
+    mended[before + 1] = mended[after - 1] = (raw[before] + raw[after]) / 2
+    return mended

@@ -9,7 +9,7 @@ from models.arrays import Floats
 MEMBERS = 24
 NODES = 250
 FEATURES_PER_MEMBER = 14
-# Nodes that each see few features let a small set of cells be fitted without learning every cell by heart.
+# Nodes that each see few features let a small data set be fitted without learning it by heart.
 FEATURES_PER_NODE = 4
 STEEPNESS = 1.0
 RIDGE = 0.3
@@ -41,7 +41,7 @@ def _fit_member(
     features: Floats, target: Floats, rng: np.random.Generator
 ) -> tuple[np.ndarray, Floats, Floats, Floats, float]:
     inputs = rng.choice(rng.permutation(features.shape[1])[:FEATURES_PER_MEMBER], (FEATURES_PER_NODE, NODES))
-    # The floor keeps a feature that hardly varies among the references from being magnified without limit.
+    # The floor keeps a feature that hardly varies among the examples from being magnified without limit.
     weights = rng.normal(0, STEEPNESS, inputs.shape) / np.maximum(features.std(axis=0), 0.01)[inputs]
     dense = np.zeros((features.shape[1], NODES))
     np.add.at(dense, (inputs, np.arange(NODES)), weights)

@@ -6,11 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.cycles.history import CellHistory
-from models.cycles.screening import end_of_life, regular_capacity
-from models.life.forecast import forecast
-from models.life.life import Forecast, ForecastSettings
-from models.life.prior import Prior
+from models.cycles.history import CellHistory, end_of_life, regular_capacity
+from models.life.distribution import LifePrior
+from models.life.forecast import Forecast, ForecastSettings, forecast
 from models.life.references import ReferenceModel, fit_references
 
 SHARES_OF_LIFE = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -23,7 +21,7 @@ ALPHA = 0.2
 HORIZON_TOLERANCE = 0.1
 
 
-class Score(NamedTuple):
+class BacktestScore(NamedTuple):
     """Means over forecasts. All are shares: of the true life, or of the forecasts."""
 
     error: float
@@ -34,7 +32,7 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
+class CellBacktest:
     """One cell's forecasts, from young to old."""
 
     life: int
@@ -47,18 +45,18 @@ class Trial:
         life: int,
         settings: ForecastSettings,
         references: ReferenceModel | None,
-        prior: Prior | None,
+        prior: LifePrior | None,
         shares: Sequence[float] = SHARES_OF_LIFE,
-    ) -> "Trial":
+    ) -> "CellBacktest":
         return cls(life, [forecast(cell.until(round(share * life)), settings, references, prior) for share in shares])
 
-    def score(self) -> Score:
+    def score(self) -> BacktestScore:
         """No answer counts as an error of the whole life, and as a miss."""
         rows = [(each.cycle, each.eol_cycle, each.rul_low, each.rul_high) for each in self.forecasts]
         cycle, eol, low, high = np.array(rows, dtype=float).T
         rul, miss = self.life - cycle, np.abs(eol - self.life)
         settled = np.logical_and.accumulate((miss <= HORIZON_TOLERANCE * self.life)[::-1])[::-1]
-        return Score(
+        return BacktestScore(
             error=float(np.fmin(miss / self.life, 1).mean()),
             coverage=float(np.mean((low <= rul) & (rul <= high))),
             width=float(np.nan_to_num((high - low) / self.life, nan=1).mean()),
@@ -71,7 +69,11 @@ class Backtest:
     """The cells must be sorted by name."""
 
     def __init__(
-        self, cells: Sequence[CellHistory], settings: ForecastSettings, use_references: bool, prior: Prior | None = None
+        self,
+        cells: Sequence[CellHistory],
+        settings: ForecastSettings,
+        use_references: bool,
+        prior: LifePrior | None = None,
     ) -> None:
         self._cells, self._settings, self._prior = cells, settings, prior
         self._use_references = use_references and settings.method == "auto"
@@ -80,9 +82,9 @@ class Backtest:
         # By index, for the cells that can be scored.
         self.lives = {index: life for index, life in enumerate(lives) if life and life >= SHORTEST_LIFE}
 
-    def trial(self, index: int, shares: Sequence[float] = SHARES_OF_LIFE) -> Trial:
+    def trial(self, index: int, shares: Sequence[float] = SHARES_OF_LIFE) -> CellBacktest:
         references = self._references(index)
-        return Trial.of(self._cells[index], self.lives[index], self._settings, references, self._prior, shares)
+        return CellBacktest.of(self._cells[index], self.lives[index], self._settings, references, self._prior, shares)
 
     def _references(self, index: int) -> ReferenceModel | None:
         if not self._use_references:
@@ -95,5 +97,5 @@ class Backtest:
         return self._models[fold]
 
 
-def mean_score(trials: Sequence[Trial]) -> Score:
-    return Score(*np.mean([trial.score() for trial in trials], axis=0).tolist())
+def mean_score(trials: Sequence[CellBacktest]) -> BacktestScore:
+    return BacktestScore(*np.mean([trial.score() for trial in trials], axis=0).tolist())

@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import CellHistory
-from models.cycles.screening import LEAST_CYCLES, end_of_life, regular_capacity
+from models.cycles.history import LEAST_CYCLES, CellHistory, end_of_life, regular_capacity
 from models.errors import ModelError
-from models.life.life import ForecastSettings
-from models.life.paper import project
+from models.life.forecast import ForecastSettings
 
 
-class Outcome(NamedTuple):
+class ExperimentResult(NamedTuple):
     """Medians over the seeds. The errors of life are None for a cell that never ends, or a run with no answer."""
 
     true_rul: int | None
@@ -28,7 +26,7 @@ class Outcome(NamedTuple):
     cpu_ms: float | None
 
 
-def repeat(cell: CellHistory, at: int, settings: ForecastSettings, seeds: int) -> Outcome:
+def repeat(cell: CellHistory, at: int, settings: ForecastSettings, seeds: int) -> ExperimentResult:
     past, later = cell.until(at), cell.cycle > at
     capacity, life = regular_capacity(past), end_of_life(regular_capacity(cell), settings.eol_ah)
     end = life or cell.last_cycle
@@ -39,7 +37,7 @@ def repeat(cell: CellHistory, at: int, settings: ForecastSettings, seeds: int) -
     runs = []
     for seed in range(seeds):
         started = time.process_time()
-        projection = project(past, capacity, replace(settings, seed=seed), until=cell.last_cycle)
+        projection = replace(settings, seed=seed).project(past, capacity, until=cell.last_cycle)
         cpu_ms = 1000 * (time.process_time() - started)
         if not projection:
             raise ModelError("too few cycles have a window time")
@@ -57,7 +55,7 @@ def repeat(cell: CellHistory, at: int, settings: ForecastSettings, seeds: int) -
         _median(map_mape),
         _median(times),
     )
-    return Outcome(life - at if life else None, int(np.isfinite(lives).sum()), *figures)
+    return ExperimentResult(life - at if life else None, int(np.isfinite(lives).sum()), *figures)
 
 
 def partial_correlation(cell: CellHistory) -> float:

@@ -7,8 +7,7 @@ Rates span orders of magnitude and can have either sign, so they pass through ar
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import Series
-from models.cycles.screening import without_excursions
+from models.cycles.history import HealthSeries, without_excursions
 
 # Spikes too small to discredit a cycle would still swamp the slope of a cell that has barely begun to fade.
 LEAST_SPIKE = 0.003
@@ -26,7 +25,7 @@ class FadeCurve:
     `ages` is always a column, and each result has one row per age.
     """
 
-    def __init__(self, capacity: Series, eol_ah: float) -> None:
+    def __init__(self, capacity: HealthSeries, eol_ah: float) -> None:
         smooth = without_excursions(capacity, LEAST_SPIKE)
         self.age = float(capacity.cycle[-1])
         self._stride = max(1.0, self.age / MOST_POINTS)
@@ -154,7 +153,7 @@ class FadeCurve:
         return np.rint(ages / self._stride).clip(1, len(self._headroom)).astype(int)
 
 
-def _filled(capacity: Series, cycles: Floats) -> Floats:
+def _filled(capacity: HealthSeries, cycles: Floats) -> Floats:
     """Bridge gaps with straight lines, and a missing beginning with the fade of the first half that is known."""
     half = capacity[: max(2, len(capacity) // 2)]
     fade = max(0.0, (half.value[0] - half.value[-1]) / (half.cycle[-1] - half.cycle[0]))

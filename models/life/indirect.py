@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import CellHistory, Series
-from models.cycles.screening import CONFIRMING_CYCLES, without_excursions
+from models.cycles.history import CONFIRMING_CYCLES, CellHistory, HealthSeries, without_excursions
+from models.learning.learners import NetworkTrainer, elm
 from models.learning.network import Network
-from models.life.learners import Learner, elm
 
 LEAST_PAIRS = 3
 MOST_PAIRS = 200
@@ -45,12 +44,14 @@ class CapacityMap:
         return float(np.interp(capacity_ah, np.maximum.accumulate(self.capacity_ah(times)), times))
 
 
-def window_times(history: CellHistory) -> Series:
+def window_times(history: CellHistory) -> HealthSeries:
     """Those of the regular cycles, and of partial discharges that crossed the window."""
-    return without_excursions(Series(history.cycle.astype(float), history.window_time_s)[history.window_time_s > 0])
+    return without_excursions(
+        HealthSeries(history.cycle.astype(float), history.window_time_s)[history.window_time_s > 0]
+    )
 
 
-def has_lapsed(history: CellHistory, capacity: Series) -> bool:
+def has_lapsed(history: CellHistory, capacity: HealthSeries) -> bool:
     """Whether full discharges have stopped, or are the exception."""
     if not len(capacity):
         return False
@@ -58,29 +59,31 @@ def has_lapsed(history: CellHistory, capacity: Series) -> bool:
     return bool(since >= CONFIRMING_CYCLES or 2 * len(capacity) < len(history.cycle))
 
 
-def estimated_capacity(history: CellHistory, capacity: Series) -> Series | None:
+def estimated_capacity(history: CellHistory, capacity: HealthSeries) -> HealthSeries | None:
     """For every cycle with a window time."""
     times = window_times(history)
     to_capacity = fit_map(times, capacity, elm, np.random.default_rng(0))
-    return Series(times.cycle, to_capacity.capacity_ah(times.value)) if to_capacity else None
+    return HealthSeries(times.cycle, to_capacity.capacity_ah(times.value)) if to_capacity else None
 
 
-def merged(measured: Series, estimated: Series) -> Series:
+def merged(measured: HealthSeries, estimated: HealthSeries) -> HealthSeries:
     """Estimates fill the cycles that have no measurement."""
     cycles, first = np.unique(np.append(measured.cycle, estimated.cycle), return_index=True)
-    return Series(cycles, np.append(measured.value, estimated.value)[first])
+    return HealthSeries(cycles, np.append(measured.value, estimated.value)[first])
 
 
-def worst_and_best(measured: Series, trend: Series) -> Iterator[Series]:
+def worst_and_best(measured: HealthSeries, trend: HealthSeries) -> Iterator[HealthSeries]:
     """The trend if the map is wrong, either way, about the loss since the last full discharge."""
     loss = np.where(
         trend.cycle > measured.cycle[-1], np.interp(measured.cycle[-1], trend.cycle, trend.value) - trend.value, 0
     )
     for sign in (-1, 1):
-        yield Series(trend.cycle, trend.value + sign * LOSS_DOUBT * loss)
+        yield HealthSeries(trend.cycle, trend.value + sign * LOSS_DOUBT * loss)
 
 
-def fit_map(times: Series, capacity: Series, learn: Learner, rng: np.random.Generator) -> CapacityMap | None:
+def fit_map(
+    times: HealthSeries, capacity: HealthSeries, learn: NetworkTrainer, rng: np.random.Generator
+) -> CapacityMap | None:
     """None if too few cycles have both values."""
     _, in_times, in_capacity = np.intersect1d(times.cycle, capacity.cycle, assume_unique=True, return_indices=True)
     if len(in_times) < LEAST_PAIRS:

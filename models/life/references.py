@@ -6,25 +6,36 @@ keeps groups of cells apart, and the analogues carry over to a faster or slower 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import CellHistory, Series
-from models.cycles.screening import regular_capacity
+from models.cycles.history import LEAST_CYCLES, CellHistory, HealthSeries, end_of_life, regular_capacity
 from models.errors import ModelError
 from models.learning.ensemble import ElmEnsemble, fit_ensemble
 from models.learning.forest import Forest, grow_forest
-from models.life.analogues import Analogues
-from models.life.examples import AgedCell
+from models.life.distribution import LifeDistribution, LifePrior, outlook, shipped_prior
 from models.life.features import FadeCurve
-from models.life.odds import Odds
-from models.life.prior import Prior, shipped_prior
+
+# Below this share of life a curve says little and few plans are made, so examples there are sparse and log-spaced.
+YOUTH = 0.17
+YOUNG_EXAMPLES = 0.1
+# A cell that has not failed is of use once its own trend reaches the threshold within this multiple of its age.
+FARTHEST_COMPLETION = 2.0
+
+# The usual difference in pace between cells of one type, as a logarithm. Its tails are heavy.
+PACE_SPREAD = 0.12
+LEVEL_WEIGHT = 0.005
+# Remaining life grows with headroom to this power: between a knee (0) and a straight line (1).
+HEADROOM_POWER = 0.6
+ANALOGUE_BLUR = 0.13
+# A cell is unlike the references at twice the distance that they keep from each other, within these limits.
+UNLIKE_DISTANCE = (0.5, 2.0)
+UNLIKE_DISTANCE_FROM_ONE = 1.0
 
 # Raise this with any change to the features or to the models' arrays.
 FORMAT = 1
-PARTS = {"ensemble": ElmEnsemble, "forest": Forest, "analogues": Analogues}
 
 # The examples are shared out among the cells, which bounds the time of a fit.
 EXAMPLES = 2000
@@ -44,9 +55,74 @@ NEAR_END_WEIGHT = 1.5
 NEAR_END_DOUBT = 0.7
 
 
-class Verdict(NamedTuple):
-    odds: Odds
-    alike: bool
+@dataclass(frozen=True)
+class AgedCell:
+    """A cell that has aged enough to give training examples."""
+
+    curve: FadeCurve
+    life: float
+    failed: bool
+
+    @classmethod
+    def of(cls, capacity: HealthSeries, eol_ah: float) -> "AgedCell | None":
+        """None if the cell has too few cycles, or too little fade, to tell its life."""
+        if len(capacity) < LEAST_CYCLES:
+            return None
+        curve, ended = FadeCurve(capacity, eol_ah), end_of_life(capacity, eol_ah)
+        life = ended or _completed_life(curve)
+        return cls(curve, life, ended is not None) if life and life > LEAST_CYCLES + 1 else None
+
+    def examples(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """A column of ages, and the outlook at each. They are staggered, so that cells fill each other's gaps."""
+        steps = (np.arange(count) + rng.random()) / count
+        adult = max(YOUTH * self.life, LEAST_CYCLES)
+        young = LEAST_CYCLES * (adult / LEAST_CYCLES) ** np.minimum(steps / YOUNG_EXAMPLES, 1)
+        ages = np.unique(np.floor(young + np.interp(steps, [YOUNG_EXAMPLES, 1], [0, self.life - adult])))
+        ages = ages[ages <= self.curve.age]
+        return ages[:, None], outlook(ages, self.life)
+
+
+def _completed_life(curve: FadeCurve) -> float | None:
+    life = curve.line_life()
+    return life + 1 if life <= FARTHEST_COMPLETION * curve.age else None
+
+
+@dataclass(frozen=True)
+class Analogues:
+    """Moments in the references' lives, one per row. Those count whose curve, stretched in time, is like the cell's."""
+
+    ages: Floats
+    profiles: Floats
+    outlooks: Floats
+
+    def distribution(self, age: float, profile: Floats) -> LifeDistribution:
+        gap = self.profiles - profile
+        misfit = np.mean(np.diff(gap) ** 2, axis=1) + LEVEL_WEIGHT * gap[:, -1] ** 2 + 1e-8
+        stretch = np.log(age / self.ages) / PACE_SPREAD
+        likeness = (misfit.min() / misfit) ** 2 * (1 + stretch**2 / 4) ** -2.5
+        headroom = (max(profile[-1], 0) + 0.005) / (np.maximum(self.profiles[:, -1], 0) + 0.005)
+        return LifeDistribution.from_votes(self.outlooks + HEADROOM_POWER * np.log(headroom), ANALOGUE_BLUR, likeness)
+
+    def distances(self, age: float, profile: Floats) -> Floats:
+        """To each moment: in the shape of the fade, in level and in age. Around 1 is a poor match."""
+        gap = self.profiles - profile
+        shape = gap.std(axis=1) / (0.002 + 0.2 * (self.profiles.std(axis=1) + profile.std()))
+        level = gap.mean(axis=1) / (0.01 + 0.3 * max(profile.max(), 0))
+        stretch = np.log(age / self.ages) / 0.4
+        distances: Floats = np.sqrt(shape**2 + level**2 + stretch**2)
+        return distances
+
+    def unlike_distance(self, cell_of_row: Floats) -> float:
+        if not np.ptp(cell_of_row):
+            return UNLIKE_DISTANCE_FROM_ONE
+        rows = np.linspace(0, len(self.ages) - 1, 150).astype(int).tolist()
+        apart = [
+            self.distances(self.ages[row], self.profiles[row])[cell_of_row != cell_of_row[row]].min() for row in rows
+        ]
+        return float(np.clip(2 * np.quantile(apart, 0.9), *UNLIKE_DISTANCE))
+
+
+PARTS = {"ensemble": ElmEnsemble, "forest": Forest, "analogues": Analogues}
 
 
 @dataclass(frozen=True)
@@ -58,21 +134,21 @@ class ReferenceModel:
     forest: Forest
     analogues: Analogues
 
-    def judge(self, curve: FadeCurve, alone: Odds) -> Verdict:
-        """The less the cell is like its references, the nearer the result is to `alone`, from its own curve."""
+    def distribution(self, curve: FadeCurve, alone: LifeDistribution) -> tuple[LifeDistribution, bool]:
+        """With whether the cell is like its references. The less it is, the nearer the result is to `alone`."""
         age = np.array([[curve.age]])
         features, profile = curve.features(age)[0], curve.profile(age)[0]
         weight = MODEL_WEIGHT * self.cells / (self.cells + 1)
         nearness = 1 / (1 + ((alone.lives(curve.age).best / curve.age - 1) / NEAR_END) ** 2)
         opinions = [
-            (Odds.from_votes(self.ensemble.votes(features), ENSEMBLE_BLUR), weight),
-            (Odds.from_votes(self.forest.votes(features), FOREST_BLUR), weight),
-            (self.analogues.odds(curve.age, profile), weight),
+            (LifeDistribution.from_votes(self.ensemble.votes(features), ENSEMBLE_BLUR), weight),
+            (LifeDistribution.from_votes(self.forest.votes(features), FOREST_BLUR), weight),
+            (self.analogues.distribution(curve.age, profile), weight),
             (alone, OWN_CURVE_WEIGHT / self.cells + NEAR_END_WEIGHT * nearness),
         ]
         strangeness = float(self.analogues.distances(curve.age, profile).min()) / self.unlike_distance
         trust = (1 - DOUBT / self.cells) * (1 - NEAR_END_DOUBT * nearness) / (1 + strangeness**4)
-        return Verdict(alone.mixed(Odds.agreed(opinions), trust), alike=strangeness < 1)
+        return alone.mixed(LifeDistribution.agreed(opinions), trust), strangeness < 1
 
     def to_stored(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         arrays = {f"{part}_{name}": array for part in PARTS for name, array in vars(getattr(self, part)).items()}
@@ -98,13 +174,13 @@ class ReferenceModel:
         if not (self.eol_ah > 0 and self.cells > 0 and self.unlike_distance > 0 and self.analogues.ages.min() > 0):
             raise ValueError("a value that must be positive is not")
         cycles = np.arange(1.0, 101)
-        curve = FadeCurve(Series(cycles, 2 - cycles / 1000), eol_ah=1.0)
+        curve = FadeCurve(HealthSeries(cycles, 2 - cycles / 1000), eol_ah=1.0)
         self.forest.check(feature_count=curve.features(cycles[-1:, None]).shape[1])
-        self.judge(curve, Odds.from_votes(np.zeros(1), blur=1.0))
+        self.distribution(curve, LifeDistribution.from_votes(np.zeros(1), blur=1.0))
 
 
 def fit_references(
-    cells: Sequence[CellHistory], eol_ah: float, seed: int = 0, prior: Prior | None = None
+    cells: Sequence[CellHistory], eol_ah: float, seed: int = 0, prior: LifePrior | None = None
 ) -> ReferenceModel | None:
     """Return None if no cell has aged enough to learn from."""
     aged = [cell for history in cells if (cell := AgedCell.of(regular_capacity(history), eol_ah))]
@@ -115,9 +191,9 @@ def fit_references(
 
     def completed(cell: AgedCell) -> AgedCell:
         """With the life that is forecast for it. Its own straight line would teach the model that knees never come."""
-        odds = (prior or shipped_prior()).odds(cell.curve)
-        odds = model.judge(cell.curve, odds).odds if model else odds
-        return replace(cell, life=odds.lives(cell.curve.age).best)
+        distribution = (prior or shipped_prior()).distribution(cell.curve)
+        distribution = model.distribution(cell.curve, distribution)[0] if model else distribution
+        return replace(cell, life=distribution.lives(cell.curve.age).best)
 
     return _fit([*failed, *map(completed, unfailed)], eol_ah, seed)
 

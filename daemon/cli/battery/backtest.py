@@ -9,7 +9,7 @@ from daemon.errors import InputError
 from daemon.files.cells import cell_files, read_cell
 from daemon.plots.battery import MOST_PANELS, Panel, plot_cells
 from models.cycles.history import CellHistory
-from models.life.backtest import SHORTEST_LIFE, Backtest, Score, mean_score
+from models.life.backtest import SHORTEST_LIFE, Backtest, BacktestScore, mean_score
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,5 +53,5 @@ def _read_distinct(args: argparse.Namespace) -> tuple[list[Path], list[CellHisto
     return [path for path, _ in distinct.values()], [cell for _, cell in distinct.values()]
 
 
-def _percent(score: Score) -> dict[str, float]:
+def _percent(score: BacktestScore) -> dict[str, float]:
     return {f"{name}_pct": round(100 * share, 1) for name, share in score._asdict().items()}

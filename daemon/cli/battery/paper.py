@@ -8,10 +8,10 @@ from daemon.cli.options import counting, positive
 from daemon.cli.output import note, print_rows, progress
 from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cell
-from models.cycles.inputs import CycleSettings
+from models.cycles.cycle import CycleSettings
+from models.learning.learners import LEARNERS
 from models.life.experiment import partial_correlation, repeat
-from models.life.learners import LEARNERS
-from models.life.life import ForecastSettings, Indicator
+from models.life.forecast import ForecastSettings, Indicator
 
 CELLS = ("B0005", "B0006", "B0007", "B0018")
 

@@ -10,11 +10,9 @@ from daemon.cli.options import counting, positive
 from daemon.cli.output import note, print_rows, progress
 from daemon.files.cells import cell_files, read_cell
 from daemon.plots.battery import Panel, plot_cells
-from models.cycles.history import CellHistory
-from models.cycles.screening import regular_capacity
-from models.life.examples import AgedCell
+from models.cycles.history import CellHistory, regular_capacity
 from models.life.forecast import forecast
-from models.life.references import ReferenceModel, fit_references
+from models.life.references import AgedCell, ReferenceModel, fit_references
 
 FIELDS = ("cycle", "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import get_args
 
 from daemon.cli.options import positive, seed
-from models.cycles.inputs import CycleSettings, DischargeSign
-from models.life.life import ForecastSettings, Indicator, Method
+from models.cycles.cycle import CycleSettings, DischargeSign
+from models.life.forecast import ForecastSettings, Indicator, Method
 
 
 def add_cycle_options(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from daemon.core.ports import Executor
 from daemon.pipelines.battery.jobs import Fit, FitRequest, ModelRef, cell_key, fit_type
 from daemon.pipelines.battery.store import BatteryStore, Cell
 from drivers.reading import Instant
-from models.cycles.inputs import CycleSettings
+from models.cycles.cycle import CycleSettings
 from models.errors import ModelError
 from models.library import Library, Manifest
 from models.life.references import ReferenceModel

@@ -13,7 +13,7 @@ from daemon.pipelines.battery.store import Cell
 from drivers.reading import Instant
 from models.cycles.cycle import Cycle
 from models.cycles.history import CellHistory
-from models.life.life import Forecast, ForecastSettings
+from models.life.forecast import Forecast, ForecastSettings
 
 # Cycles can come faster than forecasts only in a replay. Then the oldest go without.
 _BACKLOG = 64

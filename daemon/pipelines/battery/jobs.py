@@ -12,15 +12,11 @@ from daemon.pipelines.battery.rejudging import remeasured
 from daemon.pipelines.battery.store import BatteryStore, Cell
 from daemon.storage.history import History
 from models.arrays import Floats
-from models.cycles.history import CellHistory
-from models.cycles.inputs import CycleSettings
-from models.cycles.judging import trend
-from models.cycles.screening import end_of_life, regular_capacity
+from models.cycles.cycle import CycleSettings
+from models.cycles.history import CellHistory, end_of_life, regular_capacity, trend
 from models.library import Library
-from models.life.examples import AgedCell
-from models.life.forecast import forecast
-from models.life.life import Forecast, ForecastSettings
-from models.life.references import ReferenceModel, fit_references
+from models.life.forecast import Forecast, ForecastSettings, forecast
+from models.life.references import AgedCell, ReferenceModel, fit_references
 
 
 class ModelRef(NamedTuple):

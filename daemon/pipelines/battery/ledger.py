@@ -9,12 +9,9 @@ import numpy as np
 from daemon.errors import InputError
 from daemon.pipelines.battery import rejudging
 from daemon.pipelines.battery.store import BatteryStore, Cell, StoredCycle
-from models.cycles import comparing
-from models.cycles.cycle import Cycle
-from models.cycles.discharge import Finished
-from models.cycles.history import CellHistory
-from models.cycles.inputs import CycleSettings
-from models.cycles.judging import LASTING_CYCLES, Judge, trend
+from models.cycles.cycle import Cycle, CycleSettings, FinishedDischarge
+from models.cycles.history import CellHistory, trend
+from models.cycles.judging import LASTING_CYCLES, CycleJudge, UsualDischarge, has_reached
 from models.cycles.missed import Outage, missed_cycles
 
 # With no cutoff and no earlier cycle, a discharge that lost this share of its voltage is probably complete.
@@ -55,15 +52,15 @@ class Ledger:
         last = self.last_valid
         return last.discharge.longest_pause_s if last and last.discharge else None
 
-    def looks_finished(self, finished: Finished) -> bool:
+    def looks_finished(self, finished: FinishedDischarge) -> bool:
         discharge, capacity_ah = finished.discharge, finished.curve.capacity_ah()
-        usual = comparing.Usual.of(self._judge.regular[-LASTING_CYCLES:])
+        usual = UsualDischarge.of(self._judge.regular[-LASTING_CYCLES:])
         end_v = self._settings.cutoff_v or (usual and usual.end_v)
         if end_v is None:
             return discharge.end_v < (1 - _FULL_FALL) * discharge.start_v
-        return comparing.has_reached(discharge, capacity_ah, end_v)
+        return has_reached(discharge, capacity_ah, end_v)
 
-    def add(self, finished: Finished, outages: Sequence[Outage], wall: float) -> list[Cycle]:
+    def add(self, finished: FinishedDischarge, outages: Sequence[Outage], wall: float) -> list[Cycle]:
         """Returns the cycles to publish: this one or, if it shows that the cell was swapped, all the new cell's."""
         if self._is_last(finished):
             # A kill fell between storing this cycle and saving the detector.
@@ -77,7 +74,7 @@ class Ledger:
             self._report("cycles missed", f"{missed} cycles went unseen before cycle {cycle.cycle}, and were counted")
         return self._enter(cycle, finished, wall)
 
-    def correct(self, finished: Finished, wall: float) -> list[Cycle]:
+    def correct(self, finished: FinishedDischarge, wall: float) -> list[Cycle]:
         """The last discharge, now that it is certainly over. Returns it only if it differs from what was published."""
         early = self.last
         if not (early and early.discharge and self._is_last(finished)):
@@ -109,11 +106,11 @@ class Ledger:
         self.cell = cell
         self._store.put_cell(cell)
 
-    def _is_last(self, finished: Finished) -> bool:
+    def _is_last(self, finished: FinishedDischarge) -> bool:
         last = self.last.discharge if self.last else None
         return last is not None and math.isclose(last.started_s, finished.discharge.started_s, rel_tol=1e-12)
 
-    def _enter(self, cycle: Cycle, finished: Finished, wall: float) -> list[Cycle]:
+    def _enter(self, cycle: Cycle, finished: FinishedDischarge, wall: float) -> list[Cycle]:
         before = [(earlier, copy.copy(earlier)) for earlier in self._judge.recent]
         self._judge.add(cycle)
         revised = [earlier for earlier, was in before if (earlier.kind, earlier.reason) != (was.kind, was.reason)]
@@ -152,7 +149,7 @@ class Ledger:
         self._go_on_from(stored, trend([each.cycle for each in stored]))
 
     def _go_on_from(self, stored: Sequence[StoredCycle], history: CellHistory) -> None:
-        self._judge = Judge(self._settings.cutoff_v, [each.cycle for each in stored])
+        self._judge = CycleJudge(self._settings.cutoff_v, [each.cycle for each in stored])
         self.history = history
         self.last_wall = stored[-1].wall if stored else None
 

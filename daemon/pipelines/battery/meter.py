@@ -13,9 +13,8 @@ import msgspec
 
 from daemon.pipelines.battery.sampler import Row, Sampler
 from drivers.reading import Instant, Readings
+from models.cycles.cycle import DischargeSign, FinishedDischarge
 from models.cycles.detector import OFFSET_SHARE, RAN_DOWN, CycleDetector
-from models.cycles.discharge import Finished
-from models.cycles.inputs import DischargeSign
 from models.cycles.missed import Outage
 from models.errors import ModelError
 
@@ -42,7 +41,7 @@ Activity = Literal["discharging", "charging", "resting", "no data"]
 class Expectation(Protocol):
     """What the cell's earlier cycles lead one to expect."""
 
-    def looks_finished(self, finished: Finished) -> bool: ...
+    def looks_finished(self, finished: FinishedDischarge) -> bool: ...
 
     @property
     def usual_pause_s(self) -> float | None: ...
@@ -69,7 +68,7 @@ class Meter:
         sign: DischargeSign,
         state: MeterState,
         expectation: Callable[[], Expectation],
-        on_discharge: Callable[[Finished, bool, Instant], None],
+        on_discharge: Callable[[FinishedDischarge, bool, Instant], None],
     ) -> None:
         """`on_discharge` is told whether the discharge is one that it has been given before."""
         self._sampler, self._expectation, self._on_discharge = sampler, expectation, on_discharge
@@ -200,7 +199,7 @@ class Meter:
             # A correction waits for the detector's own verdict.
             self.state.awaited = False
 
-    def _wait_s(self, finished: Finished) -> float:
+    def _wait_s(self, finished: FinishedDischarge) -> float:
         expected, loaded_s = self._expectation(), self.state.loaded_host_s
         unfinished_s = min(max(_UNFINISHED_SHARE * loaded_s, _LEAST_UNFINISHED_S), _MOST_UNFINISHED_S)
         if not expected.looks_finished(finished):
@@ -213,7 +212,7 @@ class Meter:
             return unfinished_s
         return _FIRST_CYCLE_SHARE * loaded_s if expected.usual_pause_s is None else 0.0
 
-    def _hand_on(self, discharges: list[Finished]) -> None:
+    def _hand_on(self, discharges: list[FinishedDischarge]) -> None:
         state = self.state
         for finished in discharges:
             started_s = finished.discharge.started_s

@@ -31,11 +31,9 @@ from daemon.pipelines.battery.status import BatteryChart, BatteryStatus
 from daemon.pipelines.battery.store import BatteryStore, Cell, library_folder
 from daemon.storage.history import History
 from drivers.reading import Instant, Readings
-from models.cycles.comparing import WRONG_SIGN, voltage_rose
-from models.cycles.cycle import Cycle
-from models.cycles.discharge import Finished
+from models.cycles.cycle import Cycle, CycleSettings, FinishedDischarge
 from models.cycles.history import CellHistory
-from models.cycles.inputs import CycleSettings
+from models.cycles.judging import WRONG_SIGN, voltage_rose
 from models.errors import ModelError
 from models.library import Library
 
@@ -200,7 +198,7 @@ class BatteryPipeline:
         self._checkpoints.save(self._meter)
         self._outgoing.commit()
 
-    def _on_discharge(self, finished: Finished, again: bool, at: Instant) -> None:
+    def _on_discharge(self, finished: FinishedDischarge, again: bool, at: Instant) -> None:
         self._now = at
         self._outgoing.hold()
         ledger = self._ledger

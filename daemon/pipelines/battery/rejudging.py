@@ -6,20 +6,18 @@ from collections.abc import Sequence
 import msgspec
 
 from daemon.pipelines.battery.store import StoredCycle
-from models.cycles.cycle import Cycle
-from models.cycles.discharge import Finished
+from models.cycles.cycle import Cycle, CycleSettings, FinishedDischarge
 from models.cycles.history import CellHistory
-from models.cycles.inputs import CycleSettings
-from models.cycles.judging import Judge
+from models.cycles.judging import CycleJudge
 from models.errors import ModelError
 
 
 def rejudged(stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
     """Cycles without a curve, such as imported ones, stay as they are."""
-    judge, result = Judge(settings.cutoff_v), []
+    judge, result = CycleJudge(settings.cutoff_v), []
     for cycle, curve, wall in stored:
         if curve and cycle.discharge:
-            cycle = Cycle.measure(cycle.cycle, Finished(cycle.discharge, curve), settings, cycle.missed_before)
+            cycle = Cycle.measure(cycle.cycle, FinishedDischarge(cycle.discharge, curve), settings, cycle.missed_before)
             judge.add(cycle)
         else:
             judge.recent.append(cycle)

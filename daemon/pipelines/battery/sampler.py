@@ -7,7 +7,7 @@ import numpy as np
 from config.battery import Battery
 from config.schema import Config
 from drivers.reading import Instant, Readings
-from models.cycles.inputs import Samples
+from models.cycles.cycle import Samples
 
 # Time, voltage, current, temperature and the two counters, as the instruments give them.
 Row = list[float | None]

@@ -9,11 +9,9 @@ import msgspec
 
 from config.battery import Battery
 from daemon.storage.history import History
-from models.cycles.curve import Curve
-from models.cycles.cycle import Cycle
-from models.cycles.history import CellHistory
-from models.cycles.inputs import CycleSettings
-from models.cycles.judging import ESTABLISHED_CYCLES, history_of
+from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve
+from models.cycles.history import CellHistory, history_of
+from models.cycles.judging import ESTABLISHED_CYCLES
 
 # The bulky part of a cycle has its own table, so that reading a trend touches few pages.
 _TABLES = """
@@ -62,7 +60,7 @@ class Cell(NamedTuple):
 
 class StoredCycle(NamedTuple):
     cycle: Cycle
-    curve: Curve | None
+    curve: DischargeCurve | None
     wall: float | None  # None for an imported cycle
 
 
@@ -151,7 +149,9 @@ class BatteryStore:
 
 def _stored_cycle(record: bytes, curve: bytes | None, wall: float | None, *summary: Any) -> StoredCycle:
     try:
-        return StoredCycle(msgspec.msgpack.decode(record, type=Cycle), Curve.from_bytes(curve) if curve else None, wall)
+        return StoredCycle(
+            msgspec.msgpack.decode(record, type=Cycle), DischargeCurve.from_bytes(curve) if curve else None, wall
+        )
     except _DAMAGE:
         # The cycle still counts, though it cannot be measured again.
         number, capacity_ah, window_time_s, valid, reason, trend_ah = summary

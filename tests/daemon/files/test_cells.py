@@ -6,7 +6,7 @@ import pytest
 
 from daemon.errors import InputError
 from daemon.files.cells import cell_files, read_cell, read_cycles
-from models.cycles.inputs import CycleSettings
+from models.cycles.cycle import CycleSettings
 from tests.daemon.files.test_samples import EXPORTS
 
 

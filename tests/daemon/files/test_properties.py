@@ -9,7 +9,7 @@ from daemon.files.cells import read_cell
 from daemon.files.numbers import to_number
 from daemon.files.regular import RegularBlock
 from daemon.files.table import read_table
-from models.cycles.inputs import CycleSettings
+from models.cycles.cycle import CycleSettings
 from tests.daemon.files.test_samples import EXPORTS
 
 decimals = st.builds("{:.{}f}".format, st.floats(-1e7, 1e7), st.integers(0, 7))

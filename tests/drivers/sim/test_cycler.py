@@ -6,7 +6,7 @@ from daemon.demo.cells import fading_channel, recorded_channel
 from drivers.sim.cell import Sample
 from drivers.sim.cycler import Channel
 from drivers.sim.pace import Pace
-from models.cycles.inputs import CycleSettings, Samples
+from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.recorded import find_cycles
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.cycles.inputs import CycleSettings, Samples
+from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.recorded import find_cycles
 
 CUTOFF_V = 2.7

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
-from models.cycles.inputs import CycleSettings, Samples
-from models.cycles.judging import trend
+from models.cycles.cycle import CycleSettings, Samples
+from models.cycles.history import trend
 from models.cycles.recorded import find_cycles
-from models.life.forecast import forecast
-from models.life.life import ForecastSettings
+from models.life.forecast import ForecastSettings, forecast
 from tests.models.cycles.cells import CUTOFF_V, Cycling, cycles_in, fade
 
 with_and_without_cutoff = pytest.mark.parametrize("cutoff_v", [None, CUTOFF_V])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from daemon.files.samples import read_samples
-from models.cycles.inputs import CycleSettings
+from models.cycles.cycle import CycleSettings
 from models.cycles.recorded import find_cycles
 
 

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from models.cycles import runs
-from models.cycles.curve import Curve
+from models.cycles.cycle import DischargeCurve, Samples
 from models.cycles.detector import CycleDetector
-from models.cycles.inputs import Samples
 from models.errors import ModelError
 from tests.models.cycles.cells import Cycling, counter, cycles_in
 
@@ -115,7 +114,7 @@ def test_a_stored_curve_gives_the_time_in_any_window(seed, low_cv, high_cv):
     random = np.random.default_rng(seed)
     voltage_v = (np.linspace(4.2, 2.7, 200) + random.normal(0, 0.02, 200)).round(3) + 1e-4
     seconds = random.uniform(1, 30, 199)
-    curve = Curve.from_bytes(Curve.of(voltage_v, seconds / 3600, seconds).to_bytes())
+    curve = DischargeCurve.from_bytes(DischargeCurve.of(voltage_v, seconds / 3600, seconds).to_bytes())
     moments = np.linspace(0, seconds.sum(), 100_000)
     traced_v = np.interp(moments, np.append(0, seconds.cumsum()), voltage_v)
     inside_s = np.mean((low_cv / 100 < traced_v) & (traced_v <= high_cv / 100)) * seconds.sum()

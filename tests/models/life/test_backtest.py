@@ -1,8 +1,8 @@
 import pytest
 
 from benchmarks.battery_sets import read_sets
-from models.life.backtest import Backtest, Trial, mean_score
-from models.life.life import Forecast, ForecastSettings
+from models.life.backtest import Backtest, CellBacktest, mean_score
+from models.life.forecast import Forecast, ForecastSettings
 from tests.models.life.curves import EOL_AH, fade, history
 
 
@@ -18,7 +18,7 @@ def test_scores_match_a_worked_example():
         said(60, 109, 101, 121),
         said(80, 98, 90, 100),
     ]
-    score = Trial(100, forecasts).score()
+    score = CellBacktest(100, forecasts).score()
     assert score.error == pytest.approx((1 + 0.05 + 1 + 0.09 + 0.02) / 5)
     assert score.width == pytest.approx((1 + 0.3 + 2 + 0.2 + 0.1) / 5)
     assert (score.coverage, score.alpha_lambda, score.horizon) == (2 / 5, 2 / 5, 0.4)

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cycle_table
-from models.life.forecast import forecast
-from models.life.life import ForecastSettings, Indicator, Method
+from models.life.forecast import ForecastSettings, Indicator, Method, forecast
 from models.life.references import fit_references
 from tests.models.life.curves import EOL_AH, fade, history, window_of
 

@@ -5,7 +5,7 @@ from models.learning.ants import ColonySettings, refine
 from models.learning.elm import ElmProblem
 from models.learning.forest import grow_forest
 from models.learning.genetic import GeneticSettings, evolve
-from models.life.learners import LEARNERS
+from models.learning.learners import LEARNERS
 
 X = np.random.default_rng(0).uniform(-1, 1, (200, 3))
 Y = 0.5 + 0.3 * X[:, 0] + 0.2 * X[:, 1] ** 2

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from models.errors import ModelError
-from models.life.forecast import forecast
-from models.life.life import ForecastSettings
+from models.life.forecast import ForecastSettings, forecast
 from models.life.references import ReferenceModel, fit_references
 from tests.models.life.curves import EOL_AH, fade, history
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.cycles.screening import end_of_life, regular_capacity
+from models.cycles.history import end_of_life, regular_capacity
 from tests.models.life.curves import EOL_AH, fade, history, window_of
 
 

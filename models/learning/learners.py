@@ -1,4 +1,4 @@
-"""The four ways in which the paper trains its network."""
+"""Four ways to train a small network: back-propagation, and an ELM with random, evolved or ant-refined inputs."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,9 +10,8 @@ from models.learning.ants import ColonySettings, refine
 from models.learning.elm import ElmProblem
 from models.learning.genetic import GeneticSettings, evolve
 from models.learning.network import Network, gradient_descent
-from models.life.life import Method
 
-Learner = Callable[[Floats, Floats, np.random.Generator], Network]
+NetworkTrainer = Callable[[Floats, Floats, np.random.Generator], Network]
 
 NODES = 10
 RIDGE = 0.01
@@ -43,4 +42,4 @@ def bp(x: Floats, y: Floats, rng: np.random.Generator) -> Network:
     return gradient_descent(Network.random(x.shape[1], NODES, rng), x, y, rng).network
 
 
-LEARNERS: dict[Method, Learner] = {"bp": bp, "elm": elm, "ga-elm": ga_elm, "gaaa-elm": gaaa_elm}
+LEARNERS: dict[str, NetworkTrainer] = {"bp": bp, "elm": elm, "ga-elm": ga_elm, "gaaa-elm": gaaa_elm}
