@@ -11,14 +11,14 @@ from config.devices import Device, Point
 from config.document import Document, read_document
 from config.endpoint import SerialLine
 from config.errors import ConfigError, Key, key_error, shown, suggestion
-from config.schema import Config
+from config.schema import Config, named_sections
 from config.shorthand import expand
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, schema: type[Config] = Config) -> Config:
     """Raises ConfigError, which names the file, the key and the cause."""
     try:
-        return build_config(read_document(path), path.absolute().parent)
+        return build_config(read_document(path), path.absolute().parent, schema)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
 
@@ -33,16 +33,16 @@ def state_dir_of(path: Path) -> Path:
         raise ConfigError(f"{path}: {error}") from None
 
 
-def build_config(document: Document, folder: Path) -> Config:
+def build_config(document: Document, folder: Path, schema: type[Config] = Config) -> Config:
     """The config that a parsed file means, with relative paths starting at `folder`."""
-    document = expand(document, folder)
+    document = expand(document, folder, named_sections(schema))
     references = []
-    for key, mark, text in list(_marked_values(document, Config, ())):
+    for key, mark, text in list(_marked_values(document, schema, ())):
         if mark == "point":
             references.append((key, text))
         elif mark == "path" and text:
             _replace(document, key, str(folder / text))
-    config = convert(document, Config)
+    config = convert(document, schema)
     _check_serial_ports(config)
     for name, device in config.devices.items():
         _check_device(config, device, ("devices", name))

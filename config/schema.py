@@ -1,5 +1,9 @@
 """The whole config file."""
 
+from typing import get_origin
+
+import msgspec
+
 from config.base import FilePath, Name, Section
 from config.battery import Battery
 from config.devices import Device, Link, Point
@@ -23,3 +27,8 @@ class Config(Section, frozen=True, kw_only=True):
 
     def point(self, reference: str) -> Point:
         return self.device_of(reference).points[reference.partition(".")[2]]
+
+
+def named_sections(schema: type[Config]) -> list[str]:
+    """The sections that hold one entry for each name."""
+    return [field.name for field in msgspec.structs.fields(schema) if get_origin(field.type) is dict]

@@ -19,11 +19,11 @@ def profile_names() -> list[str]:
     return sorted(path.stem for path in PROFILES.glob("*.toml"))
 
 
-def expand(document: Document, folder: Path) -> Document:
+def expand(document: Document, folder: Path, named_sections: list[str]) -> Document:
     """Anything of the wrong shape is passed on as it is, for the schema to refuse."""
     expander = _Expander(folder)
     expanded = dict(document)
-    for section in ("links", "devices", "batteries", "ozone"):
+    for section in named_sections:
         if isinstance(document.get(section), dict):
             expanded[section] = expander.channels(document[section], (section,))
     if isinstance(devices := expanded.get("devices"), dict):

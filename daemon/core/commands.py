@@ -1,34 +1,29 @@
-"""What an operator can ask of the running daemon, over MQTT or from the command line."""
+"""What an operator can ask of the running daemon. Each kind of pipeline adds commands of its own."""
 
-from datetime import datetime
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, ClassVar
 
 import msgspec
 
-from config.base import Name
-
 CommandId = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
-VersionNumber = Annotated[int, msgspec.Meta(ge=1)]
+VersionNumber = Annotated[int, msgspec.Meta(ge=1, description="the version's number")]
+# What was done, or work for the disk thread that will say so.
+Outcome = str | Callable[[], str]
 
 
 class Command(msgspec.Struct, tag_field="command", forbid_unknown_fields=True, kw_only=True):
-    """`name` is a battery or a generator; where both have it, write `batteries/NAME` or `ozone/NAME`."""
+    """`name` says what it is for. Where two things have that name, put the group in front, as in `ozone/NAME`."""
+
+    remote: ClassVar[bool] = True  # whether it is offered over the network
 
     id: CommandId
     name: Annotated[str, msgspec.Meta(max_length=80)]
 
 
-class NewCell(Command, tag="new_cell"):
-    """Start a new history on a channel, and keep the old one."""
+class Acknowledge(Command, tag="acknowledge"):
+    """Mark the active alarms of a device, battery, generator or `system` as seen."""
 
-    cell_id: Name | None = None
-
-
-class LabValue(Command, tag="lab_value"):
-    """Give a laboratory concentration, in the model's unit, with the time that its sample was taken."""
-
-    value: float
-    sampled_at: Annotated[datetime, msgspec.Meta(tz=True)]
+    code: Annotated[str, msgspec.Meta(max_length=80, description="only this alarm")] | None = None
 
 
 class PauseLearning(Command, tag="pause_learning"):
@@ -59,23 +54,4 @@ class Rollback(Command, tag="rollback"):
     version: VersionNumber | None = None
 
 
-class SetTarget(Command, tag="set_target"):
-    """Change the concentration that control aims for."""
-
-    value: float
-
-
-class ResumeControl(Command, tag="resume_control"):
-    """End a hold that waits for an operator."""
-
-
-class ImportHistory(Command, tag="import_history"):
-    """Put the earlier cycles of a part-aged cell in front of its history. Not offered over MQTT: it names a file."""
-
-    file: str
-
-
-RemoteCommand = (
-    NewCell | LabValue | PauseLearning | ResumeLearning | Retrain | Pin | Unpin | Rollback | SetTarget | ResumeControl
-)
-AnyCommand = RemoteCommand | ImportHistory
+LEARNING_COMMANDS = PauseLearning, ResumeLearning, Retrain, Pin, Unpin, Rollback

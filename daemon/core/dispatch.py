@@ -1,23 +1,22 @@
 """Carries out commands, each at most once."""
 
-import asyncio
 import logging
+import operator
 from collections import deque
-from collections.abc import Callable, Mapping
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any
 
 import msgspec
 
-from daemon.core import commands
+from daemon.core.alarms import SYSTEM
+from daemon.core.commands import Acknowledge, Command, CommandId
 from daemon.core.messages import Event, Reply
+from daemon.core.pipeline import PipelineKind
 from daemon.core.pipelines import Pipelines
-from daemon.core.ports import Publish
+from daemon.core.ports import Ports, Reporter
 from daemon.errors import USER_ERRORS, InputError
-from daemon.storage.history import History
-from drivers.reading import Instant
 
-T = TypeVar("T")
 LARGEST_COMMAND = 4096
 # Enough for a new cell on every channel at once. Past it, commands get no reply, since replies would fill the outbox.
 MOST_PER_MINUTE = 600
@@ -27,103 +26,91 @@ log = logging.getLogger(__name__)
 
 
 class _WithId(msgspec.Struct):
-    id: commands.CommandId
+    id: CommandId
+
+
+def command_types(kinds: Iterable[PipelineKind]) -> list[type[Command]]:
+    return list(dict.fromkeys([*(command for kind in kinds for command in kind.commands), Acknowledge]))
+
+
+def union_of(types: Iterable[type]) -> Any:
+    return reduce(operator.or_, types)
 
 
 class Dispatcher:
-    def __init__(self, pipelines: Pipelines, history: History, publish: Publish, now: Callable[[], Instant]) -> None:
-        self._pipelines = pipelines
-        self._history = history
-        self._publish = publish
-        self._now = now
-        self._inbox: asyncio.Queue[tuple[bytes, bool]] = asyncio.Queue()
+    def __init__(self, pipelines: Pipelines, ports: Ports) -> None:
+        self._pipelines, self._ports = pipelines, ports
+        self.types = command_types(pipelines.kinds.values())
+        self._remote = msgspec.json.Decoder(union_of(each for each in self.types if each.remote))
         self._arrivals: deque[float] = deque(maxlen=MOST_PER_MINUTE)
         self._flooded = False
-        history.create("CREATE TABLE IF NOT EXISTS commands (id TEXT)")
-        self._seen = dict.fromkeys(row[0] for row in history.query("SELECT id FROM commands ORDER BY rowid"))
+        ports.history.create("CREATE TABLE IF NOT EXISTS commands (id TEXT)")
+        self._seen = dict.fromkeys(row[0] for row in ports.history.query("SELECT id FROM commands ORDER BY rowid"))
 
     def receive(self, payload: bytes, retained: bool) -> None:
-        """Take a message from the command topic."""
+        """Take a message from the command topic, and publish the reply."""
         if not payload:  # someone is clearing a retained command
             return
-        mono = self._now().mono
+        mono = self._ports.now().mono
         flooded = len(self._arrivals) == MOST_PER_MINUTE and mono - self._arrivals[0] < 60
         if flooded and not self._flooded:
             log.warning("more than %d commands a minute: ignoring the rest", MOST_PER_MINUTE)
         self._flooded = flooded
         if not flooded:
             self._arrivals.append(mono)
-            self._inbox.put_nowait((payload[: LARGEST_COMMAND + 1], retained))
+            self.execute_json(payload, self._publish_reply, retained)
 
-    async def run(self) -> None:
-        while True:
-            reply = await self._answer(*await self._inbox.get())
-            if not reply.ok:
-                log.warning("command %r refused: %s", reply.id, reply.message)
-            self._publish("", reply, self._now())
-
-    async def execute(self, command: commands.AnyCommand) -> str:
-        """Returns what was done, or raises one of USER_ERRORS."""
-        if command.id in self._seen:
-            raise InputError("this id was used before, so the command was not run again")
-        self._remember(command.id)
-        source = self._pipelines.source_named(command.name)
-        outcome = await self._apply(command, source)
-        self._publish("", Event("command", source, f"{command.__struct_config__.tag}: {outcome}"), self._now())
-        return outcome
-
-    async def _answer(self, payload: bytes, retained: bool) -> Reply:
-        if len(payload) > LARGEST_COMMAND:
-            return Reply(None, False, f"a command may be at most {LARGEST_COMMAND} bytes")
+    def execute_json(self, payload: bytes, answer: Callable[[Reply], None], retained: bool = False) -> None:
+        """A command as it comes over the network."""
         command_id = None
         try:
+            if len(payload) > LARGEST_COMMAND:
+                raise InputError(f"a command may be at most {LARGEST_COMMAND} bytes")
             command_id = msgspec.json.decode(payload, type=_WithId).id
             if retained:
                 raise InputError("a retained command is never run: publish it without retain")
-            return Reply(command_id, True, await self.execute(_REMOTE.decode(payload)))
+            command = self._remote.decode(payload)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            return Reply(command_id, False, f"not a valid command: {error}")
-        except USER_ERRORS as error:
-            return Reply(command_id, False, str(error))
+            answer(Reply(command_id, False, f"not a valid command: {error}"))
+        except InputError as error:
+            answer(Reply(command_id, False, str(error)))
+        else:
+            self.execute(command, answer)
+
+    def execute(self, command: Command, answer: Callable[[Reply], None]) -> None:
+        source, ports = "daemon", self._ports
+
+        def done(outcome: str) -> None:
+            ports.publish("", Event("command", source, f"{command.__struct_config__.tag}: {outcome}"), ports.now())
+            answer(Reply(command.id, True, outcome))
+
+        def failed(error: Exception) -> None:
+            if not isinstance(error, USER_ERRORS):
+                Reporter(ports, source if "/" in source else SYSTEM).crashed(error)
+            answer(Reply(command.id, False, str(error)))
+
+        try:
+            self._remember(command.id)
+            if isinstance(command, Acknowledge):
+                done(ports.alarms.acknowledge(command.name, command.code))
+                return
+            source, pipeline = self._pipelines.taking(command)
+            outcome = pipeline.execute(command)
+        except Exception as error:
+            failed(error)
+        else:
+            done(outcome) if isinstance(outcome, str) else ports.executors.disk(outcome, done, failed)
+
+    def _publish_reply(self, reply: Reply) -> None:
+        if not reply.ok:
+            log.warning("command %r refused: %s", reply.id, reply.message)
+        self._ports.publish("", reply, self._ports.now())
 
     def _remember(self, command_id: str) -> None:
+        if command_id in self._seen:
+            raise InputError("this id was used before, so the command was not run again")
         self._seen[command_id] = None
-        self._history.write("INSERT INTO commands VALUES (?)", (command_id,), urgent=True)
+        self._ports.history.write("INSERT INTO commands VALUES (?)", (command_id,), urgent=True)
         if len(self._seen) > REMEMBERED_IDS:
             del self._seen[next(iter(self._seen))]
-            self._history.write("DELETE FROM commands WHERE rowid = (SELECT min(rowid) FROM commands)")
-
-    async def _apply(self, command: commands.AnyCommand, source: str) -> str:
-        pipelines, now = self._pipelines, self._now()
-        learner = pipelines.learner(source)
-        match command:
-            case commands.NewCell(cell_id=cell_id):
-                return _pick(pipelines.batteries, source, "a battery").new_cell(now, cell_id)
-            case commands.ImportHistory(file=file):
-                return _pick(pipelines.batteries, source, "a battery").import_history(Path(file), now)
-            case commands.LabValue(value=value, sampled_at=sampled_at):
-                return _pick(pipelines.ozone, source, "a generator").lab_value(value, sampled_at.timestamp(), now)
-            case commands.SetTarget(value=value):
-                return _pick(pipelines.control, source, "under control").set_target(value, now)
-            case commands.ResumeControl():
-                return _pick(pipelines.control, source, "under control").resume(now)
-            case commands.PauseLearning() | commands.ResumeLearning():
-                return learner.set_learning(isinstance(command, commands.ResumeLearning), now)
-            case commands.Retrain():
-                return learner.retrain(now)
-            case commands.Pin(version=version):
-                return f"version {await asyncio.to_thread(learner.library.pin, version)} is pinned"
-            case commands.Unpin():
-                await asyncio.to_thread(learner.library.unpin)
-                return "no version is pinned"
-            case commands.Rollback(version=version):
-                return f"version {await asyncio.to_thread(learner.library.rollback, version)} is live"
-
-
-_REMOTE: msgspec.json.Decoder[commands.RemoteCommand] = msgspec.json.Decoder(commands.RemoteCommand)
-
-
-def _pick(by_source: Mapping[str, T], source: str, what: str) -> T:
-    if source not in by_source:
-        raise InputError(f"{source} is not {what}")
-    return by_source[source]
+            self._ports.history.write("DELETE FROM commands WHERE rowid = (SELECT min(rowid) FROM commands)")

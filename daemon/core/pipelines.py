@@ -1,168 +1,103 @@
-"""Builds the pipelines that a config asks for, and feeds each its polls."""
+"""Builds the pipelines that a config asks for, and feeds each its readings."""
 
-import asyncio
-import logging
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterator, Mapping
 
 from config.schema import Config
-from daemon.core.ports import Pipeline, Publish, WritePoint
-from daemon.core.worker import Worker
+from daemon.core.alarms import INTERNAL
+from daemon.core.commands import Command
+from daemon.core.messages import DeviceValues
+from daemon.core.pipeline import Pipeline, PipelineKind, Subject
+from daemon.core.ports import Ports, Reporter
 from daemon.errors import InputError
-from daemon.pipelines.battery.status import BatteryChart
-from daemon.pipelines.ozone.status import OzoneChart
-from daemon.storage.disk import Disk
-from daemon.storage.history import History
-from drivers.reading import Instant, Readings
-
-if TYPE_CHECKING:
-    from daemon.pipelines.battery.pipeline import BatteryPipeline
-    from daemon.pipelines.ozone.control.pipeline import ControlPipeline
-    from daemon.pipelines.ozone.pipeline import OzonePipeline
-
-P = TypeVar("P")
-V = TypeVar("V")
-# Generous, for a Raspberry Pi: these only end a job that is stuck.
-FORECAST_TIMEOUT_S, TRAINING_TIMEOUT_S = 300.0, 600.0
-FAULT_SHOWN_S = 600.0
-TICK_SLICE_S = 0.0003
-
-log = logging.getLogger(__name__)
+from drivers.reading import Readings
 
 
 class Pipelines:
-    """Each is keyed by its source, such as `batteries/cell1`. A generator's control has the generator's key."""
-
-    def __init__(self, publish: Publish, write: WritePoint, worker: Worker, disk: Disk, history: History) -> None:
-        self.batteries: dict[str, BatteryPipeline] = {}
-        self.ozone: dict[str, OzonePipeline] = {}
-        self.control: dict[str, ControlPipeline] = {}
-        self._publish, self._write, self._worker, self._disk, self._history = publish, write, worker, disk, history
+    def __init__(self, kinds: Mapping[str, PipelineKind], ports: Ports, settle: Callable[[], None]) -> None:
+        """`settle` returns once all that was queued for the disk is there."""
+        self.kinds, self._ports, self._settle = kinds, ports, settle
+        self.running: dict[str, Pipeline] = {}  # by source, such as `batteries/cell1`
         self._config: Config | None = None
         self._by_device: dict[str, list[tuple[str, Pipeline]]] = {}
-        self._faults: dict[str, tuple[float, str]] = {}
 
     def apply(self, config: Config) -> None:
         """Keep those that the new config leaves as they are. The others save their state, for their successors."""
         if old := self._config:
-            outdated = {
-                source for source, each in self._all() if _basis(old, source, each) != _basis(config, source, each)
-            }
-            self._close(outdated)
+            running = self.running.items()
+            self._close([key for key, each in running if _basis(old, key, each) != _basis(config, key, each)])
         self._config = config
+        self._ports.latest.configure(config)
         try:
-            self._build(config)
+            for group, kind in self.kinds.items():
+                kept = {
+                    key.partition("/")[2]: each for key, each in self.running.items() if key.startswith(f"{group}/")
+                }
+                if names := [name for name in getattr(config, group) if name not in kept]:
+                    built = kind.build(names, config, self._ports, kept)
+                    self.running |= {f"{group}/{name}": pipeline for name, pipeline in built.items()}
         finally:
             self._by_device = {}
-            for source, pipeline in self._all():
+            for source, pipeline in self.running.items():
                 for device in pipeline.devices:
                     self._by_device.setdefault(device, []).append((source, pipeline))
 
-    def on_readings(self, poll: Readings) -> None:
-        for source, pipeline in self._by_device.get(poll.device, ()):
+    def on_readings(self, readings: Readings) -> None:
+        self._ports.latest.add(readings)
+        self._ports.publish(readings.device, DeviceValues(readings.values, readings.faults), readings.at)
+        for source, pipeline in self._by_device.get(readings.device, ()):
             try:
-                pipeline.on_readings(poll)
+                pipeline.on_readings(readings)
             except Exception as error:
-                self._note_fault(source, error, poll.at)
+                Reporter(self._ports, source).crashed(error)
 
-    async def tick(self, clock: Callable[[], Instant]) -> None:
-        """Lets the polls through every so often: when every cell ends a cycle at once, this takes a while."""
-        routes, now = self._by_device, clock()
-        for source, pipeline in self._all():
-            if clock().mono - now.mono > TICK_SLICE_S:
-                await asyncio.sleep(0)
-                if self._by_device is not routes:  # a reload or a stop may have closed the rest
-                    return
-                now = clock()
-            try:
-                pipeline.tick(now)
-            except Exception as error:
-                self._note_fault(source, error, now)
-        self._faults = {source: fault for source, fault in self._faults.items() if now.mono - fault[0] < FAULT_SHOWN_S}
+    def ticks(self) -> Iterator[None]:
+        """Tick each in turn. The caller may let other work through in between, a reload included."""
+        for source, pipeline in list(self.running.items()):
+            if self.running.get(source) is pipeline:
+                try:
+                    pipeline.tick(self._ports.now())
+                except Exception as error:
+                    Reporter(self._ports, source).crashed(error)
+                yield
+        self._ports.alarms.tick(self._ports.now())
 
-    def faults(self) -> list[str]:
-        return [text for _, text in self._faults.values()]
-
-    def source_named(self, name: str) -> str:
-        known = self.batteries.keys() | self.ozone.keys()
-        found = sorted(known & {name, f"batteries/{name}", f"ozone/{name}"})
+    def taking(self, command: Command) -> tuple[str, Pipeline]:
+        """The source that a command names, and its pipeline."""
+        name = command.name
+        found = sorted(self.running.keys() & {name, *(f"{group}/{name}" for group in self.kinds)})
         if not found:
-            raise InputError(f"there is no battery or generator named {name!r}")
+            raise InputError(f"there is no {' or '.join(kind.noun for kind in self.kinds.values())} named {name!r}")
         if len(found) > 1:
             raise InputError(f"{name} is ambiguous: write {' or '.join(found)}")
-        return found[0]
+        kind = self.kinds[found[0].partition("/")[0]]
+        if type(command) not in kind.commands:
+            raise InputError(f"{found[0]} is a {kind.noun}, which does not take {command.__struct_config__.tag}")
+        return found[0], self.running[found[0]]
 
-    def learner(self, source: str) -> "BatteryPipeline | OzonePipeline":
-        return self.batteries[source] if source in self.batteries else self.ozone[source]
-
-    def battery_chart(self, name: str) -> BatteryChart | None:
-        pipeline = self.batteries.get(f"batteries/{name}")
-        return pipeline.chart() if pipeline else None
-
-    def ozone_chart(self, name: str) -> OzoneChart | None:
-        pipeline = self.ozone.get(f"ozone/{name}")
-        return pipeline.chart() if pipeline else None
+    def subjects(self) -> Iterator[Subject]:
+        for source, pipeline in self.running.items():
+            group, _, name = source.partition("/")
+            kind = self.kinds[group]
+            messages, alarms = tuple(kind.messages.values()), (*kind.alarms, INTERNAL)
+            yield Subject(group, name, kind.noun, messages, alarms, pipeline.unit, pipeline.valid_for_s)
 
     def close(self) -> None:
-        self._close({source for source, _ in self._all()})
+        self._close(list(self.running))
         self._by_device = {}
 
-    def _all(self) -> list[tuple[str, Pipeline]]:
-        """A generator comes before its control, which acts on the estimate of the same poll."""
-        return [*self.batteries.items(), *self.ozone.items(), *self.control.items()]
-
-    def _close(self, sources: set[str]) -> None:
-        for group in (self.control, self.ozone, self.batteries):
-            for source in sources & group.keys():
-                try:
-                    group.pop(source).close()
-                except Exception:
-                    log.exception("%s could not save its state", source)
+    def _close(self, sources: list[str]) -> None:
+        for source in sources:
+            try:
+                self.running.pop(source).close()
+            except Exception as error:
+                Reporter(self._ports, source).crashed(error)
         if sources:
-            self._disk.wait_until_idle()
-            self._history.commit()
-
-    def _build(self, config: Config) -> None:
-        """Imports are made here, so that a box without a model does not pay for numpy."""
-        publish, disk, history = self._publish, self._disk.submit, self._history
-        if names := [name for name in config.batteries if f"batteries/{name}" not in self.batteries]:
-            from daemon.pipelines.battery.pipeline import build_batteries
-
-            worker = self._worker.executor(0, FORECAST_TIMEOUT_S)
-            running = by_name(self.batteries, lambda pipeline: pipeline)
-            built = build_batteries(
-                names, config, publish=publish, worker=worker, disk=disk, history=history, running=running
-            )
-            self.batteries |= {f"batteries/{name}": pipeline for name, pipeline in built.items()}
-        for name, section in config.ozone.items():
-            source = f"ozone/{name}"
-            if source not in self.ozone:
-                from daemon.pipelines.ozone.pipeline import OzonePipeline
-
-                worker = self._worker.executor(1, TRAINING_TIMEOUT_S)
-                self.ozone[source] = OzonePipeline(
-                    name, config, publish=publish, worker=worker, disk=disk, history=history
-                )
-            if section.control and source not in self.control:
-                from daemon.pipelines.ozone.control.pipeline import ControlPipeline
-
-                self.control[source] = ControlPipeline(
-                    name, config, self.ozone[source], publish=publish, write=self._write, disk=disk, history=history
-                )
-
-    def _note_fault(self, source: str, error: Exception, now: Instant) -> None:
-        """A mistake of ours in one pipeline must not stop the others, nor fill the journal."""
-        if source not in self._faults:
-            log.error("%s failed", source, exc_info=error)
-        self._faults[source] = now.mono, f"{source} failed: {error!r}"
-
-
-def by_name(by_source: dict[str, P], view: Callable[[P], V]) -> dict[str, V]:
-    return {source.partition("/")[2]: view(pipeline) for source, pipeline in by_source.items()}
+            self._settle()
 
 
 def _basis(config: Config, source: str, pipeline: Pipeline) -> object:
-    """All that a pipeline was built from."""
+    """All that a pipeline may have been built from: everything but other things' sections, and the sinks'."""
     group, _, name = source.partition("/")
     devices = [config.devices.get(device) for device in sorted(pipeline.devices)]
-    return getattr(config, group).get(name), devices, config.storage.library_mb, config.site
+    links = [device and config.links[device.link] for device in devices]
+    return getattr(config, group).get(name), devices, links, config.storage.library_mb, config.site

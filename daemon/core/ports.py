@@ -1,17 +1,18 @@
-"""What a pipeline is handed, and what it offers. Pipelines are synchronous, and know no socket and no clock."""
+"""What a pipeline is handed. Pipelines are synchronous, and know no socket and no clock of their own."""
 
+import logging
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
-from daemon.core.messages import Message
-from drivers.reading import Instant, Readings
+from daemon.core.alarms import INTERNAL, AlarmBoard, AlarmRule, event_source
+from daemon.core.latest import LatestValues
+from daemon.core.messages import Alarm, Event, Message, Publish
+from daemon.core.state import StateStore
+from daemon.storage.history import History
+from drivers.reading import Instant
 
 T = TypeVar("T")
-
-
-class Publish(Protocol):
-    def __call__(self, name: str, message: Message, at: Instant) -> None:
-        """Send `message` on its topic for the device, battery or generator `name`, stamped with `at`."""
+log = logging.getLogger(__name__)
 
 
 class Executor(Protocol):
@@ -37,15 +38,55 @@ class WritePoint(Protocol):
         """Write `device.point` once and read it back. `done` gets the value read back, or None and the reason."""
 
 
-class Pipeline(Protocol):
-    @property
-    def devices(self) -> frozenset[str]:
-        """The devices whose polls it wants."""
+class Executors(NamedTuple):
+    """Where slow work runs. Forecasts go ahead of training, and the disk thread works in order."""
 
-    def on_readings(self, poll: Readings) -> None: ...
+    forecast: Executor = run_inline
+    train: Executor = run_inline
+    disk: Executor = run_inline
 
-    def tick(self, now: Instant) -> None:
-        """Called about once a second, also while every device is silent."""
 
-    def close(self) -> None:
-        """Save whatever a successor needs to carry on, after a restart or a changed config."""
+class Ports(NamedTuple):
+    """All that one call of a pipeline writes, stores and publishes is committed in one transaction."""
+
+    now: Callable[[], Instant]
+    publish: Publish
+    alarms: AlarmBoard
+    latest: LatestValues
+    history: History
+    state: StateStore
+    executors: Executors
+    write: WritePoint
+
+
+class Reporter:
+    """Publishes the messages, events and alarms of one `source`, such as `ozone/gen1`."""
+
+    def __init__(self, ports: Ports, source: str) -> None:
+        self.source, self.name = source, source.partition("/")[2]
+        self._publish, self._now, self._alarms = ports.publish, ports.now, ports.alarms
+
+    def publish(self, message: Message, at: Instant | None = None) -> None:
+        self._publish(self.name, message, at or self._now())
+
+    def event(self, kind: str, message: str) -> None:
+        self.publish(Event(kind, event_source(self.source), message))
+
+    def check(self, rule: AlarmRule, problem: str | None, cause: str = "") -> None:
+        """Say what is wrong and what to do, or None if nothing is. While that is not known, say nothing."""
+        self._alarms.check(self.source, rule, problem, cause)
+
+    def check_limit(self, rule: AlarmRule, value: float, limit: float, clear_at: float, problem: str) -> None:
+        """The alarm is raised above `limit`, and then lasts until the value is down to `clear_at`."""
+        self.check(rule, problem if value > (clear_at if self.alarm(rule) else limit) else None)
+
+    def alarm(self, rule: AlarmRule) -> Alarm | None:
+        """None unless it is active."""
+        return self._alarms.active.get(f"{self.source}/{rule.code}")
+
+    def crashed(self, error: Exception, part: str = "") -> None:
+        """A mistake of ours in one part must not stop the others, nor fill the journal."""
+        if not self.alarm(INTERNAL):
+            log.error("%s failed", part or self.source, exc_info=error)
+        self.check(INTERNAL, f"{part or self.source} failed: {error!r}. Report this, with the log")
+        self.check(INTERNAL, None)

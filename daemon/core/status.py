@@ -1,12 +1,32 @@
 """A snapshot of the running daemon, for `prognosd status`, the page and the metrics."""
 
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
 import msgspec
 
-from daemon.pipelines.battery.status import BatteryStatus
-from daemon.pipelines.ozone.control.status import ControlStatus
-from daemon.pipelines.ozone.status import OzoneStatus
-from daemon.sinks.mqtt.status import BrokerStatus, OutboxStatus
-from drivers.health import DeviceHealth
+from config.meaning import means
+from daemon.core.messages import Alarm
+
+
+class PartStatus(msgspec.Struct):
+    """What one device, pipeline or sink shows of itself. Its fields that name a `metric` become metrics."""
+
+    section: ClassVar[str]  # its key in `status --json`
+    shape: ClassVar[Literal["by name", "list", "single"]] = "by name"  # of that key's value; the first two need `name`
+    metric_prefix: ClassVar[str]  # after `prognosd_`
+    metric_label: ClassVar[str] = ""  # the label that holds its name
+
+    def row(self) -> dict[str, object]:
+        """Its line on the status screen, by column."""
+        return msgspec.structs.asdict(self)
+
+    def urgency(self) -> float:
+        """A table shows its lowest first."""
+        return 0.0
+
+    def is_well(self) -> bool:
+        """False for a connection that is down, even before an alarm's delay has passed."""
+        return True
 
 
 class RecentEvent(msgspec.Struct):
@@ -19,17 +39,36 @@ class RecentEvent(msgspec.Struct):
 class Status(msgspec.Struct, kw_only=True):
     site: str
     wall: float
-    uptime_s: float
-    clock_synced: bool
-    broker: BrokerStatus
-    outbox: OutboxStatus
-    faults: list[str]  # failing storage, and pipelines that raised
-    devices: list[DeviceHealth]
-    batteries: dict[str, BatteryStatus]
-    ozone: dict[str, OzoneStatus]
-    control: dict[str, ControlStatus]
+    uptime_s: Annotated[float, means("Time since the daemon started.", "s", metric="uptime_seconds")]
+    clock_synced: Annotated[bool, means("Whether the machine's clock is synchronised.", metric="clock_synced")]
+    healthy: Annotated[bool, means("Whether every connection is up and no fault is active.", metric="healthy")]
+    faults: Annotated[list[str], means("Active alarms that are faults.", metric="faults")]
+    alarms: list[Alarm]  # the active ones, worst first
     events: list[RecentEvent]  # newest first
+    parts: dict[type[PartStatus], list[PartStatus]]
 
-    @property
-    def healthy(self) -> bool:
-        return self.broker.online and not self.faults and all(device.online for device in self.devices)
+    def document(self) -> dict[str, object]:
+        """As `status --json` gives it: each section of parts is a key of its own."""
+        document = msgspec.structs.asdict(self)
+        for kind, parts in document.pop("parts").items():
+            if kind.shape == "by name":
+                document[kind.section] = {part.name: part for part in parts}
+            else:
+                document[kind.section] = parts if kind.shape == "list" else next(iter(parts), None)
+        return document
+
+
+class ChartLine(NamedTuple):
+    x: list[float]
+    y: list[float | None]
+
+
+class Chart(msgspec.Struct, kw_only=True):
+    """A pipeline's recent past and its outlook."""
+
+    unit: str | None
+    by_time: bool  # whether x is in wall-clock seconds, and not an age
+    # By role: "history", "estimate" and "forecast" are lines; "measured" and "invalid" are dots; "low" and "high" a band.
+    lines: dict[str, ChartLine]
+    threshold: float | None = None
+    marks: list[tuple[float, str]] = []

@@ -1,11 +1,12 @@
 """The history file: cycles, concentrations, misses and events. Each pipeline brings its own tables."""
 
 import logging
+import os
 import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,14 @@ REPAIR_EVERY_S = 60.0  # after a failed try, each of which may fill what room is
 
 log = logging.getLogger(__name__)
 Params = Sequence[object]
+Write = tuple[str, Params, bool]  # the last says whether it is urgent
 
 
 class History:
-    """Writes are queued, and reach the disk when `commit` runs, which may be on another thread."""
+    """Writes are queued. The event loop `seal`s them between callbacks, so a transaction never splits one's writes.
+
+    Any thread may then `flush` them to the disk, after which the loop calls `release`. `commit` does all three.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -37,9 +42,13 @@ class History:
         self.expiring: dict[str, str] = {}  # table: its column of wall-clock seconds
         self._schema: list[str] = []
         self._repair_after = 0.0
-        self._pending: deque[tuple[str, Params, bool]] = deque()
-        self._held: list[tuple[str, Params, bool]] = []
-        self._urgent = False
+        self.is_urgent = False
+        self.on_urgent: Callable[[], None] = lambda: None
+        self._pending: list[Write] = []
+        self._waiting: list[Callable[[], None]] = []
+        self._sealed: deque[tuple[list[Write], list[Callable[[], None]]]] = deque()
+        self._held: list[Write] = []
+        self._released: deque[Callable[[], None]] = deque()
         self._committed_at = time.monotonic()
         self._writing = threading.RLock()
         self._writer: sqlite3.Connection | None = None
@@ -59,7 +68,7 @@ class History:
             if ddl not in self._schema:
                 self._schema.append(ddl)
                 self._close_writer()
-                self.commit()
+                self.flush()
 
     def expire(self, table: str, column: str) -> None:
         """Put a table under the retention limit. `column` holds wall-clock seconds."""
@@ -67,19 +76,40 @@ class History:
 
     def write(self, sql: str, params: Params = (), *, urgent: bool = False) -> None:
         self._pending.append((sql, params, urgent))
-        self._urgent |= urgent
+        if urgent and not self.is_urgent:
+            self.is_urgent = True
+            self.on_urgent()
+
+    def after_commit(self, then: Callable[[], None]) -> None:
+        """Call `then` once all that is queued is on the disk, or has been refused by it."""
+        self._waiting.append(then)
+        self.is_urgent = True
+        self.on_urgent()
 
     def commit_is_due(self) -> bool:
         waiting = len(self._pending) + len(self._held)
         overdue = time.monotonic() - self._committed_at >= ROUTINE_COMMIT_S
-        return self._urgent or len(self._pending) >= ROUTINE_COMMIT_ROWS or (overdue and bool(waiting or self.fault))
+        return self.is_urgent or len(self._pending) >= ROUTINE_COMMIT_ROWS or (overdue and bool(waiting or self.fault))
 
     def commit(self) -> None:
-        """Write and sync all that is queued. A failure is kept in `fault`, and the writes wait for the next try."""
+        self.seal()
+        self.flush()
+        self.release()
+
+    def seal(self) -> None:
+        self._sealed.append((self._pending, self._waiting))
+        self._pending, self._waiting, self.is_urgent = [], [], False
+
+    def release(self) -> None:
+        while self._released:
+            self._released.popleft()()
+
+    def flush(self) -> None:
+        """Write and sync all that is sealed. A failure is kept in `fault`, and the writes wait for the next try."""
         with self._writing:
-            self._urgent = False
             self._committed_at = time.monotonic()
-            self._held += [self._pending.popleft() for _ in range(len(self._pending))]
+            sealed = [self._sealed.popleft() for _ in range(len(self._sealed))]
+            self._held += [write for writes, _ in sealed for write in writes]
             try:
                 try:
                     self._write_held()
@@ -93,6 +123,7 @@ class History:
                 self._shed_held()
             else:
                 self.fault = None
+            self._released += [then for _, waiting in sealed for then in waiting]
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
         with suppress(*STORAGE_ERRORS):
@@ -204,7 +235,7 @@ class _ReadOnlyHistory(History):
     def create(self, ddl: str) -> None:
         """The daemon makes the tables. One that it has not made reads as empty."""
 
-    def commit(self) -> None:
+    def flush(self) -> None:
         """There is nothing to write."""
 
     def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
@@ -218,3 +249,21 @@ class _ReadOnlyHistory(History):
         except sqlite3.Error as error:
             if "no such table" not in str(error):
                 raise InputError(f"cannot read {self.path}: {error}") from error
+
+
+class NoHistory(History):
+    """For file commands, which store nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(Path(os.devnull))
+
+    def write(self, sql: str, params: Params = (), *, urgent: bool = False) -> None: ...
+
+    def after_commit(self, then: Callable[[], None]) -> None:
+        then()
+
+    def flush(self) -> None:
+        self._sealed.clear()
+
+    def query(self, sql: str, params: Params = ()) -> list[tuple[Any, ...]]:
+        return []

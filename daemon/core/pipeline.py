@@ -1,0 +1,87 @@
+"""What a pipeline offers, and the registry entry of a kind of pipeline."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from config.base import Section
+from config.schema import Config
+from daemon.core.alarms import AlarmRule
+from daemon.core.commands import Command, Outcome
+from daemon.core.messages import Message
+from daemon.core.ports import Ports
+from daemon.core.status import Chart, PartStatus
+from daemon.errors import InputError
+from daemon.storage.history import History
+from drivers.reading import Instant, Readings
+
+# A header and its rows. A column named `wall` or `time` holds wall-clock seconds.
+Export = tuple[Sequence[str], Iterable[Sequence[Any]]]
+
+
+class Pipeline:
+    """Watches one thing, such as a cell or a generator."""
+
+    devices: frozenset[str] = frozenset()  # whose readings it wants
+    writable: frozenset[str] = frozenset()  # the only points that it may write
+    unit: str | None = None  # of the fields that are in its own unit
+    valid_for_s: float | None = None  # how long one of its messages can be believed, if not until the next
+
+    def on_readings(self, readings: Readings) -> None:
+        """They are among the latest values already."""
+
+    def tick(self, now: Instant) -> None:
+        """Called about once a second, also while every device is silent."""
+
+    def execute(self, command: Command) -> Outcome:
+        """Carry out one of its kind's commands, or raise InputError."""
+        raise InputError(f"{command.name} does not take {command.__struct_config__.tag}")
+
+    def status(self) -> Sequence[PartStatus]:
+        return ()
+
+    def chart(self) -> Chart | None:
+        return None
+
+    def close(self) -> None:
+        """Save whatever a successor needs to carry on, after a restart or a changed config."""
+
+
+# Makes the pipelines of these names. It is also given those of its kind that a reload has kept.
+Build = Callable[[Sequence[str], Config, Ports, Mapping[str, Any]], Mapping[str, Pipeline]]
+
+
+class PipelineKind(NamedTuple):
+    """Every command imports this, so the module that holds it leaves numpy to `lazy`."""
+
+    noun: str
+    section: type[Section]
+    build: Build
+    messages: Mapping[str, type[Message]]  # by the name of its schema
+    alarms: tuple[AlarmRule, ...] = ()
+    commands: tuple[type[Command], ...] = ()
+    statuses: tuple[type[PartStatus], ...] = ()
+    exports: Mapping[str, Callable[[History], Export]] = {}
+    model_checks: Mapping[str, Callable[[Any], object]] = {}  # by a library's kind: raises ModelError on a bad version
+
+
+class Subject(NamedTuple):
+    """Something that messages and alarms are about. This is all that a sink knows of a device or a pipeline."""
+
+    group: str
+    name: str
+    noun: str
+    messages: tuple[type[Message], ...]
+    alarms: tuple[AlarmRule, ...]
+    unit: str | None = None
+    valid_for_s: float | None = None
+
+
+def each(make: Callable[[str, Config, Ports], Pipeline]) -> Build:
+    """For a kind whose pipelines share nothing."""
+    return lambda names, config, ports, _: {name: make(name, config, ports) for name in names}
+
+
+def lazy(target: str) -> Callable[..., Any]:
+    """`module:function`, imported when it is first called."""
+    return lambda *arguments: resolve_name(target)(*arguments)
