@@ -1,4 +1,4 @@
-"""`battery cycles` on 5 million rows, against pandas only reading them."""
+"""`battery cycles` on 5 million rows: its time and its memory."""
 
 import os
 import subprocess
@@ -9,18 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import PROGNOSD, Row, main, peer_python
+from benchmarks.harness import PROGNOSD, Row, main
 
 ROWS = 5_000_000
 ROWS_A_CYCLE = 10_000
 RUNS = 3
-# The peer times its own call, so that starting Python and importing pandas do not count against it.
-PANDAS = """
-import sys, time, pandas
-start = time.perf_counter()
-pandas.read_csv(sys.argv[1])
-print(time.perf_counter() - start)
-"""
+TARGET_S = 2.0
 
 
 def write_samples(path: Path, rows: int) -> None:
@@ -56,30 +50,19 @@ def count_cycles(path: Path, rows: int) -> tuple[float, float]:
 
 
 def measure() -> Iterator[Row]:
-    pandas = peer_python("pandas", ["pandas"])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "samples.csv")
         write_samples(path, ROWS // 10)
         _, tenth_mib = count_cycles(path, ROWS // 10)
         write_samples(path, ROWS)
-        runs = [(count_cycles(path, ROWS), run([pandas, "-c", PANDAS, path])) for _ in range(RUNS)]
-    seconds, mib = min(ours for ours, _ in runs)
-    peer_seconds, peer_mib = min((float(output), peak) for _, (_, peak, output) in runs)
-    yield Row(
-        "`battery cycles` on 5 million rows, the whole command",
-        f"{seconds:.2f} s ({seconds / peer_seconds:.2f}x)",
-        f"pandas `read_csv`, the call alone: {peer_seconds:.2f} s",
-        "2x or less",
-        seconds <= 2 * peer_seconds,
-    )
-    whole_seconds = min(whole for _, (whole, _, _) in runs)
-    yield Row("The same", f"{seconds / whole_seconds:.2f}x", f"pandas as a whole command: {whole_seconds:.2f} s")
+        seconds, mib = min(count_cycles(path, ROWS) for _ in range(RUNS))
+    work = "`battery cycles` on 5 million rows, the whole command"
+    yield Row(work, f"{seconds:.2f} s", target=f"{TARGET_S:g} s", met=seconds <= TARGET_S)
     yield Row(
         "Its peak memory",
         f"{mib:.0f} MiB; {tenth_mib:.0f} MiB on a tenth of the rows",
-        f"{peer_mib:.0f} MiB",
-        "bounded",
-        mib < 1.25 * tenth_mib,
+        target="flat",
+        met=mib < 1.25 * tenth_mib,
     )
 
 

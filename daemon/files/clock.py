@@ -12,14 +12,14 @@ from daemon.files.times import StampReader, duration_s, is_duration, is_time
 from models.arrays import Floats
 
 
-class Clock(NamedTuple):
+class TimeColumn(NamedTuple):
     field: Field
     to_seconds: Callable[[Floats], Floats]
 
 
-def find_clock(grid: Grid) -> Clock:
+def find_clock(grid: Grid) -> TimeColumn:
     """Total test time is best. Dates come late: they are often coarse, and jump with summer time."""
-    options: list[tuple[int, Clock]] = []
+    options: list[tuple[int, TimeColumn]] = []
     for quantity in (TEST_TIME, DATE_TIME, STEP_TIME):
         for position, name, scale in find_columns(grid, quantity):
             cells = grid.layout.sample[position] if position < len(grid.layout.sample) else ()
@@ -28,13 +28,13 @@ def find_clock(grid: Grid) -> Clock:
             if is_duration(cells[0]):
                 # Neware's plain "Time" starts again with each step, and a time of day at each midnight.
                 restarts = quantity is not TEST_TIME or name == "time"
-                clock = Clock(Field(position, duration_s, strict=True), _Joiner(1.0) if restarts else _scaled(1.0))
+                clock = TimeColumn(Field(position, duration_s, strict=True), _Joiner(1.0) if restarts else _scaled(1.0))
                 options.append((1 if restarts else 0, clock))
             elif is_time(cells[0]):
-                options.append((2, Clock(Field(position, StampReader(), strict=True), _scaled(1.0))))
+                options.append((2, TimeColumn(Field(position, StampReader(), strict=True), _scaled(1.0))))
             elif scale and quantity is not DATE_TIME:
                 restarts = quantity is STEP_TIME
-                clock = Clock(Field(position, strict=True), _Joiner(scale) if restarts else _scaled(scale))
+                clock = TimeColumn(Field(position, strict=True), _Joiner(scale) if restarts else _scaled(scale))
                 options.append((3 if restarts else 0, clock))
     if not options:
         raise missing_column(grid, TEST_TIME)

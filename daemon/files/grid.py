@@ -15,10 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daemon.errors import InputError
-from daemon.files.layout import find_layout, indent
+from daemon.files.layout import find_layout, indent, split_line
 from daemon.files.numbers import is_missing, is_number, to_number
-from daemon.files.regular import RegularBlock
-from daemon.files.text import BLOCK_CHARS, MAX_LINE_CHARS, MAX_LINES_IN_A_CELL, Block, read_blocks
+from daemon.files.text import BLOCK_CHARS, MAX_LINE_CHARS, MAX_LINES_IN_A_CELL, TextBlock, read_blocks
 from daemon.files.times import is_time
 from models.arrays import Floats
 
@@ -28,7 +27,7 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _MOST_CELLS_IN_A_BLOCK = 4 * BLOCK_CHARS  # more than it has characters: only filling up short rows gets there
-_DECIMAL_COMMAS = str.maketrans(",.", ".?")
+_SWAPPED_MARKS = str.maketrans(",.", ".,")
 
 
 class Field(NamedTuple):
@@ -57,11 +56,11 @@ class Tally:
 
 
 class Grid:
-    def __init__(self, blocks: Iterator[Block]) -> None:
-        first = next(blocks, Block(1, ""))
+    def __init__(self, blocks: Iterator[TextBlock]) -> None:
+        first = next(blocks, TextBlock(1, ""))
         self.layout = layout = find_layout(first.text)
         body = first.text.split("\n", layout.header_lines)[-1]
-        self._blocks = chain([Block(layout.header_lines + 1, body)], blocks)
+        self._blocks = chain([TextBlock(layout.header_lines + 1, body)], blocks)
         # The records of a nested export gain the columns of the step that they belong to.
         self._step_names = layout.outer_names[1] if layout.outer_names else ()
         self._step: list[str] = []
@@ -71,35 +70,47 @@ class Grid:
         self._empty_lines = 0
 
     def chunks(self, fields: Sequence[Field]) -> Iterator[Chunk]:
+        numeric = [field.column for field in fields if not field.convert]
         for block in self._blocks:
-            chunk = self._read_regular(block, fields) or self._read_any(block, fields)
+            # One column of plain numbers shows that every row is data. The others may then have gaps or remarks.
+            chunk = self._read_regular(block, fields, numeric) or self._read_regular(block, fields, numeric[:1])
+            chunk = chunk or self._read_any(block, fields)
             if len(chunk.lines):
                 yield chunk
 
-    def _read_regular(self, block: Block, fields: Sequence[Field]) -> Chunk | None:
-        """None unless every line is a full row of data."""
-        layout = self.layout
-        if layout.outer_names or layout.delimiter in (" ", layout.mark) or _has_remarks(block.text):
+    def _read_regular(self, block: TextBlock, fields: Sequence[Field], plain: Sequence[int]) -> Chunk | None:
+        """None unless all lines have the same number of cells, with a number in each of the `plain` columns."""
+        layout, first = self.layout, block.text[:MAX_LINE_CHARS].partition("\n")[0]
+        if layout.outer_names or layout.delimiter == " " or not plain or _has_remarks(block.text):
             return None
-        if (text := _without_quotes(block.text, layout.delimiter)) is None:
+        width = len(split_line(first, layout.delimiter))
+        if not max(field.column for field in fields) < width <= len(layout.names) + 1:
             return None
-        cells = RegularBlock(text, layout.delimiter)
-        if not cells.rows or not max(field.column for field in fields) < cells.width <= len(layout.names) + 1:
+        # Columns that are not wanted are read too, to one character, so that a row of another width is noticed.
+        kinds = {field.column: "O" for field in fields} | dict.fromkeys(plain, "f8")
+        dtype = [(str(column), kinds.get(column, "U1")) for column in range(width)]
+        swap = _SWAPPED_MARKS if layout.mark == "," else {}
+        rows = block.text.translate(swap).removesuffix("\n").split("\n")
+        try:
+            table = np.loadtxt(rows, dtype, None, layout.delimiter.translate(swap), quotechar='"', ndmin=1)
+        except ValueError:
             return None
-        if cells.width > len(layout.names) and not cells.is_blank(cells.width - 1):
+        overflows = width > len(layout.names) and (table[str(width - 1)] != "").any()
+        if len(table) != len(rows) or overflows or not all(np.isfinite(table[str(each)]).all() for each in plain):
             return None
-        numbers = [None if field.convert else cells.numbers(field.column, layout.mark) for field in fields]
-        if all(values is None for values in numbers):
-            return None  # one column with a number in every row shows that there are no rows of another kind
-        lines = np.arange(block.first_line, block.first_line + cells.rows)
-        columns = [
-            self._convert(cells.cells(field.column), field, lines) if values is None else values
-            for field, values in zip(fields, numbers, strict=True)
-        ]
+        lines, columns = block.first_line + np.arange(len(rows)), []
+        for field in fields:
+            cells = table[str(field.column)]
+            if field.column in plain:
+                columns.append(cells.copy())
+            else:
+                columns.append(
+                    self._convert([cell.translate(swap) for cell in cells] if swap else list(cells), field, lines)
+                )
         self._empty_lines = 0
         return Chunk(lines, columns)
 
-    def _read_any(self, block: Block, fields: Sequence[Field]) -> Chunk:
+    def _read_any(self, block: TextBlock, fields: Sequence[Field]) -> Chunk:
         most = _MOST_CELLS_IN_A_BLOCK // len(self.names)
         records = list(islice(self._records(block), most))
         if len(records) == most:
@@ -108,7 +119,7 @@ class Grid:
         columns = [self._convert([row[field.column] for _, row in records], field, numbers) for field in fields]
         return Chunk(numbers, columns)
 
-    def _records(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+    def _records(self, block: TextBlock) -> Iterator[tuple[int, list[str]]]:
         """The rows that hold data, each with its line number and a cell for every name."""
         width = len(self.layout.names)
         last_line = None if block.text.endswith("\n") else block.first_line + block.text.count("\n")
@@ -124,7 +135,7 @@ class Grid:
                 previous_width = len(row)
                 yield line, _fit(row, width) + _fit(self._step, len(self._step_names))
 
-    def _rows(self, block: Block) -> Iterator[tuple[int, list[str]]]:
+    def _rows(self, block: TextBlock) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(block.text), delimiter=self.layout.delimiter, skipinitialspace=True)
         line = block.first_line
         try:
@@ -159,11 +170,10 @@ class Grid:
 
     def _convert(self, cells: list[str], field: Field, lines: NDArray[np.int64]) -> Floats:
         with contextlib.suppress(ValueError):
-            if not field.convert and "_" not in (joined := "\0".join(cells)):
-                plain = joined.translate(_DECIMAL_COMMAS).split("\0") if self.layout.mark == "," else cells
-                if len(plain) == len(cells):
-                    numbers = np.array([cell or "nan" for cell in plain], dtype=float)
-                    return np.where(np.isinf(numbers), np.nan, numbers)
+            if not field.convert and "_" not in "".join(cells):
+                plain = [cell.translate(_SWAPPED_MARKS) for cell in cells] if self.layout.mark == "," else cells
+                numbers = np.array([cell or "nan" for cell in plain], dtype=float)
+                return np.where(np.isinf(numbers), np.nan, numbers)
         convert = field.convert or partial(to_number, mark=self.layout.mark)
         values = []
         for cell in cells:
@@ -186,16 +196,6 @@ def open_grid(path: Path) -> Iterator[Grid]:
             yield Grid(blocks)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-
-
-def _without_quotes(text: str, delimiter: str) -> str | None:
-    """None where the quotes matter: they hold a delimiter or a line end, or open inside a cell."""
-    if '"' not in text:
-        return text
-    parts = text.split('"')
-    quoted = "".join(parts[1::2])
-    opened_at_start = text.startswith('"') + text.count('\n"') + text.count(f'{delimiter}"')
-    return None if "\n" in quoted or delimiter in quoted or opened_at_start != len(parts) // 2 else "".join(parts)
 
 
 def _has_remarks(text: str) -> bool:

@@ -7,8 +7,6 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from daemon.errors import InputError
 
 BLOCK_CHARS = 1 << 19
@@ -16,16 +14,13 @@ MAX_LINE_CHARS = 1 << 16
 MAX_LINES_IN_A_CELL = 20
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     first_line: int
     text: str
 
 
-def read_blocks(path: Path) -> Generator[Block]:
+def read_blocks(path: Path) -> Generator[TextBlock]:
     """Blocks end at a line end outside quotes. Only the last may lack one."""
-    # Once glibc has been given back a large allocation, it stops returning each block's arrays to the kernel and
-    # faulting them in again, which would be a fifth of the reading time. The pages of this one are never touched.
-    bytes(16 * BLOCK_CHARS)
     with path.open("rb") as raw:
         binary = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         # Cyclers write preambles and degree signs in the PC's code page; the numbers are ASCII in all of them.
@@ -33,8 +28,8 @@ def read_blocks(path: Path) -> Generator[Block]:
             line = 1
             try:
                 while text := _next_block(file):
-                    yield Block(line, text)
-                    line += int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
+                    yield TextBlock(line, text)
+                    line += text.count("\n")
             except (EOFError, zlib.error, gzip.BadGzipFile) as error:
                 raise InputError(f"the gzip data is damaged or cut short ({error})") from None
 

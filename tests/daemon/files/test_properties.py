@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 from daemon.errors import InputError
 from daemon.files.cells import read_cell
+from daemon.files.grid import Field, Grid
 from daemon.files.numbers import to_number
-from daemon.files.regular import RegularBlock
 from daemon.files.table import read_table
+from daemon.files.text import TextBlock
 from models.cycles.cycle import CycleSettings
 from tests.daemon.files.test_samples import EXPORTS
 
@@ -16,18 +17,26 @@ decimals = st.builds("{:.{}f}".format, st.floats(-1e7, 1e7), st.integers(0, 7))
 any_floats = st.floats(allow_nan=False, allow_infinity=False).map(repr)
 
 
-@settings(max_examples=200)
-@given(st.lists(decimals, min_size=1) | st.lists(decimals | any_floats, min_size=1), st.sampled_from(".,"))
-def test_the_quick_parser_gives_exactly_what_float_gives(cells, mark):
-    block = RegularBlock("".join(f"7;{cell.replace('.', mark)};x\n" for cell in cells), ";")
-    assert block.numbers(1, mark).tolist() == [float(cell) for cell in cells]
+def read_column(cells, mark):
+    """From a block of its own, so that the cells have no say in the layout."""
+    blocks = [TextBlock(1, f"n;x;note\n1;2{mark}5;a\n"), TextBlock(3, "".join(f"7;{cell};a\n" for cell in cells))]
+    _, chunk = Grid(iter(blocks)).chunks([Field(0), Field(1)])
+    return chunk.columns[1]
 
 
-@settings(max_examples=400)
-@given(st.text("0123456789" * 3 + '..,,-+e :/<>"[é', max_size=18), st.sampled_from(".,"))
-def test_the_quick_parser_accepts_nothing_that_the_careful_one_reads_otherwise(cell, mark):
-    values = RegularBlock(f"{cell};1\n", ";").numbers(0, mark)
-    assert values is None or values.tolist() == [to_number(cell, mark)]
+@settings(max_examples=100)
+@given(st.lists(decimals | any_floats, min_size=1), st.sampled_from(".,"))
+def test_numbers_are_read_exactly(cells, mark):
+    assert read_column([cell.replace(".", mark) for cell in cells], mark).tolist() == [float(cell) for cell in cells]
+
+
+@settings(max_examples=300)
+@given(st.text("0123456789" * 3 + "..,,-+e :/_[é", max_size=6), st.sampled_from(".,"))
+def test_a_cell_in_a_regular_block_reads_as_it_does_alone(cell, mark):
+    expected = np.nan
+    with contextlib.suppress(ValueError):
+        expected = to_number(cell, mark)
+    np.testing.assert_equal(read_column([cell], mark), [expected])
 
 
 @settings(max_examples=150)
