@@ -105,9 +105,9 @@ def drain(modbus_port: int) -> Row:
         daemon = gateway_daemon(folder, broker.port, modbus_port, links=1)
         asyncio.run(fill(daemon.state_dir))
         daemon.start()
-        while daemon.core.status()["outbox"]["backlog"] > 100:
+        while daemon.status()["outbox"]["backlog"] > 100:
             time.sleep(0.5)
-        skipped = live.polls_missed(daemon.core.status())
+        skipped = live.polls_missed(daemon.status())
         daemon.stop()
         subprocess.run([*BARE_LOOP, "flood", str(broker.port), str(BACKLOG), payload], check=True)
         wait_until(lambda: len(recorder.arrivals("bare/1/values")) == BACKLOG)

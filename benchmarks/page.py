@@ -44,12 +44,12 @@ def measure() -> Iterator[Row]:
         daemon = Daemon(folder, free_port(), shared + cycler_sections(cells, 0.01))
 
         def skipped() -> int:
-            return sum(device["skipped"] for device in daemon.core.status()["devices"])
+            return sum(device["skipped"] for device in daemon.status()["devices"])
 
         try:
             # Run the cells quickly until each has a forecast, then start again at the usual pace.
             daemon.start()
-            wait_until(lambda: all(cell["rul_cycles"] for cell in daemon.core.status()["batteries"].values()), 300)
+            wait_until(lambda: all(cell["rul_cycles"] for cell in daemon.status()["batteries"].values()), 300)
             daemon.stop()
             daemon.configure(shared + cycler_sections(cells, 1.0) + counter_sections(meter.url, PERIOD_S))
             daemon.start()

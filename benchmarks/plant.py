@@ -101,14 +101,14 @@ def large_plant() -> Iterator[Row]:
         while (end := time.time()) < start + WINDOW_S:
             memory.append(live.memory_mib(daemon.process.pid))
             time.sleep(0.2)
-        cpu_s, status = live.cpu_s(daemon.process.pid) - before_s, daemon.core.status()
+        cpu_s, status = live.cpu_s(daemon.process.pid) - before_s, daemon.status()
 
         page = f"http://127.0.0.1:{(port := free_port())}/"
         daemon.configure(f"[http]\nport = {port}\n{plant}")
         daemon.reload()
         time.sleep(2)
         page_s, metrics_s = (np.median([timed_get(page + path) for _ in range(9)]) for path in ("", "metrics"))
-        missed_by_page = live.polls_missed(daemon.core.status()) - live.polls_missed(status)
+        missed_by_page = live.polls_missed(daemon.status()) - live.polls_missed(status)
 
     share, lost = cpu_s / (end - start), live.polls_missed(status)
     forecasts = len(recorder.arrivals("rul", start, end))

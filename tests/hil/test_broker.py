@@ -29,8 +29,8 @@ def test_it_polls_with_the_broker_down_and_delivers_everything_later(
 ):
     broker = make_broker()
     daemon = make_daemon(broker.port, counter_sections(meter.url, 0.002), f'version = "{version}"').start()
-    wait_until(lambda: daemon.core.status()["outbox"]["backlog"] > 1000)
-    wait_until(lambda: daemon.core.status()["outbox"]["oldest_age_s"])
+    wait_until(lambda: daemon.status()["outbox"]["backlog"] > 1000)
+    wait_until(lambda: daemon.status()["outbox"]["oldest_age_s"])
     assert daemon.cli("status").returncode == 1
     assert daemon.stop() == 0
     polled = meter.cycler.polls
@@ -49,7 +49,7 @@ def test_it_polls_with_the_broker_down_and_delivers_everything_later(
 def test_a_reload_and_a_kill_during_the_drain_lose_nothing(make_broker, make_daemon, subscribe, meter):
     broker = make_broker("allow_anonymous true\nmax_inflight_messages 1")
     daemon = make_daemon(broker.port, counter_sections(meter.url, 0.001)).start()
-    wait_until(lambda: daemon.core.status()["outbox"]["backlog"] > 2000, 60)
+    wait_until(lambda: daemon.status()["outbox"]["backlog"] > 2000, 60)
     daemon.configure("", "keepalive_s = 20")
     daemon.reload()
     wait_until(lambda: "reloaded" in daemon.log())
@@ -102,7 +102,7 @@ def test_a_frozen_broker_is_noticed_and_nothing_is_lost(broker, make_daemon, sub
     subscriber.wait_for(VALUES)
     broker.process.send_signal(signal.SIGSTOP)
     try:
-        wait_until(lambda: not daemon.core.status()["broker"]["online"])
+        wait_until(lambda: not daemon.status()["broker"]["online"])
     finally:
         broker.process.send_signal(signal.SIGCONT)
     polled = meter.cycler.polls
@@ -120,7 +120,7 @@ def test_a_denied_topic_is_counted_and_set_aside_and_blocks_nothing(
         "refused by the broker" in subscriber.wait_for("events", lambda each: each["kind"] == "data dropped")["message"]
     )
     subscriber.wait_for_count(VALUES, 50)
-    refused = daemon.core.status()["outbox"]["refused"]
+    refused = daemon.status()["outbox"]["refused"]
     daemon.stop()
     kept = [json.loads(line) for line in (daemon.state_dir / "refused.jsonl").read_text().splitlines()]
     assert len(kept) >= refused > 20
@@ -137,7 +137,7 @@ def test_a_message_too_large_for_the_broker_is_set_aside(make_broker, make_daemo
     points = ", ".join(f"{'long' * 15}{number} = {{ address = 0 }}" for number in range(8))
     wide = f'[devices.wide]\nlink = "meter"\nperiod_s = 3600\npoints = {{ {points} }}'
     daemon = make_daemon(broker.port, counter_sections(meter.url) + wide, f'version = "{version}"').start()
-    wait_until(lambda: daemon.core.status()["outbox"]["refused"] == 1, 60)
+    wait_until(lambda: daemon.status()["outbox"]["refused"] == 1, 60)
     last = wait_until(
         lambda: (seqs := {each["seq"] for each in subscriber.payloads(VALUES)}) and max(seqs) > 100 and seqs
     )
@@ -152,7 +152,7 @@ def test_a_password_comes_from_a_file_or_a_credential_and_is_never_shown(tmp_pat
     (tmp_path / "wrong").write_text("wrong-secret\n")
     (tmp_path / "right").write_text("right-secret\n")
     daemon = make_daemon(broker.port, mqtt='username = "box"\npassword_file = "../wrong"').start()
-    wait_until(lambda: "Not authorized" in daemon.core.status()["broker"]["reason"])
+    wait_until(lambda: "Not authorized" in daemon.status()["broker"]["reason"])
     shown = daemon.cli("status").stdout + daemon.cli("check").stdout
     daemon.stop()
     daemon.configure("", 'username = "box"\npassword_credential = "right"')
@@ -200,7 +200,7 @@ def test_tls_verifies_the_broker_and_shows_a_client_certificate(
         tls += f'cert_file = "{certificates}/client.crt"\nkey_file = "{certificates}/client.key"'
     daemon = make_daemon(broker.port, counter_sections(meter.url, 0.002), tls).start()
     if reason:
-        wait_until(lambda: reason in daemon.core.status()["broker"]["reason"])
-        assert daemon.core.status()["outbox"]["delivered"] == 0
+        wait_until(lambda: reason in daemon.status()["broker"]["reason"])
+        assert daemon.status()["outbox"]["delivered"] == 0
     else:
-        wait_until(lambda: daemon.core.status()["outbox"]["delivered"] > 300)
+        wait_until(lambda: daemon.status()["outbox"]["delivered"] > 300)

@@ -30,7 +30,7 @@ def reply_to(subscriber, command, retain=False):
 
 
 def cell(daemon):
-    return daemon.core.status()["batteries"]["cell1"]
+    return daemon.status()["batteries"]["cell1"]
 
 
 def new_cell(command_id, cell_id):

@@ -74,7 +74,7 @@ def test_a_second_daemon_on_the_same_state_folder_is_refused(make_daemon, meter)
         2,
         f"prognosd: another prognosd is already using {daemon.state_dir}\n",
     )
-    assert daemon.core.status()["site"] == "test"
+    assert daemon.status()["site"] == "test"
 
 
 def test_it_listens_on_no_network_port_by_default(make_daemon, meter):
@@ -111,7 +111,7 @@ def test_a_reload_applies_changes_mid_discharge_and_a_bad_config_is_refused(brok
         assert (cycle["cycle"], cycle["valid"]) == (1, True)
         assert cycle["capacity_ah"] == pytest.approx(1.8565, rel=0.005)
         subscriber.wait_for(VALUES, after=len(subscriber.payloads(VALUES)))
-        assert daemon.core.status()["batteries"]["cell1"]["eol_ah"] == 1.4
+        assert daemon.status()["batteries"]["cell1"]["eol_ah"] == 1.4
         assert subscriber.payloads("status") == ["online"]
 
 
@@ -120,7 +120,7 @@ def test_a_disk_that_refuses_stops_neither_polling_nor_delivery(make_broker, sub
     daemon = make_daemon(broker.port, counter_sections(meter.url)).start()
     pid, limit = daemon.process.pid, resource.RLIMIT_FSIZE
     resource.prlimit(pid, limit, (0, resource.RLIM_INFINITY))
-    wait_until(lambda: daemon.core.status()["faults"])
+    wait_until(lambda: daemon.status()["faults"])
     assert "cannot write outbox.sqlite" in daemon.cli("status").stdout
     daemon.process.send_signal(signal.SIGSTOP)  # so that the subscriber is there first
     subscriber = subscribe(broker.start().port)
@@ -129,7 +129,7 @@ def test_a_disk_that_refuses_stops_neither_polling_nor_delivery(make_broker, sub
     assert [payload["values"]["count"] for payload in values] == list(range(1, len(values) + 1))
     assert "outbox.sqlite" in subscriber.wait_for("events", lambda event: event["kind"] == "storage failing")["message"]
     resource.prlimit(pid, limit, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    wait_until(lambda: not daemon.core.status()["faults"], 60)
+    wait_until(lambda: not daemon.status()["faults"], 60)
 
 
 def test_damaged_files_are_reported_and_the_daemon_starts(broker, subscriber, make_daemon, meter):
@@ -164,7 +164,7 @@ def test_a_stuck_poll_loop_starves_the_watchdog(make_daemon, monkeypatch, manage
     with_fault(monkeypatch, HANGING_READER)
     daemon = make_daemon(free_port(), counter_sections(meter.url)).start(**under(manager))
     wait_until(lambda: meter.cycler.polls == 10)
-    wait_until(lambda: daemon.core.status()["faults"] == ["polling of link meter is stuck"])
+    wait_until(lambda: daemon.status()["faults"] == ["polling of link meter is stuck"])
     assert b"WATCHDOG=1" in waiting_notices(manager)
     time.sleep(0.3)  # six of the watchdog's periods
     assert daemon.stop() == 0
@@ -184,7 +184,7 @@ def test_after_a_reload_the_broker_hears_only_of_the_new_site(broker, subscribe,
     subscriber = subscribe(broker.port, site="renamed")
     daemon = make_daemon(broker.port, counter_sections(meter.url)).start()
     old_status = "prognosd/test/devices/meter/status"
-    wait_until(lambda: daemon.core.status()["outbox"]["delivered"] > 2)
+    wait_until(lambda: daemon.status()["outbox"]["delivered"] > 2)
     daemon.site = "renamed"
     daemon.configure(counter_sections(meter.url))
     daemon.reload()
@@ -213,7 +213,7 @@ def test_a_state_folder_that_cannot_be_made_is_named(make_daemon):
 
 def test_status_gives_one_json_object(broker, make_daemon, meter):
     daemon = make_daemon(broker.port, counter_sections(meter.url)).start()
-    wait_until(lambda: daemon.core.status()["outbox"]["delivered"] > 2)
+    wait_until(lambda: daemon.status()["outbox"]["delivered"] > 2)
     command = [*rig.PROGNOSD, "status", "-c", daemon.config, "--json"]
     status = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     assert [(device["name"], device["online"]) for device in status["devices"]] == [("meter", True)]
@@ -226,6 +226,6 @@ def test_drops_since_the_last_report_are_told_at_a_stop(make_broker, subscribe, 
     subscriber = subscribe(broker.port)
     daemon = make_daemon(broker.port, counter_sections(meter.url)).start()
     told = int(subscriber.wait_for("events")["message"].split()[0])
-    wait_until(lambda: daemon.core.status()["outbox"]["refused"] > told + 5)
+    wait_until(lambda: daemon.status()["outbox"]["refused"] > told + 5)
     daemon.stop()
     assert int(subscriber.wait_for("events", after=1)["message"].split()[0]) > 5
