@@ -1,18 +1,18 @@
 """`prognosd check`."""
 
 import argparse
-from pathlib import Path
 
 import msgspec
 
 from config.cautions import cautions
-from config.loader import load_config
 from config.service import Mqtt
+from daemon.cli.options import add_config_option
 from daemon.cli.output import add_json_option, cell_text, print_record
+from daemon.registry import load_config
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-c", "--config", type=Path, required=True, metavar="FILE")
+    add_config_option(parser)
     add_json_option(parser)
     parser.set_defaults(run=run)
 

@@ -27,6 +27,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from daemon.demo.show import Options, run_demo
+    from daemon.demo.show import DemoOptions, run_demo
 
-    return run_demo(Options(*(getattr(args, name) for name in Options._fields)))
+    return run_demo(DemoOptions(*(getattr(args, name) for name in DemoOptions._fields)))

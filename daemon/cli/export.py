@@ -2,55 +2,52 @@
 
 import argparse
 import csv
-import importlib
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from daemon.cli.options import iso_time
+from daemon.cli.options import add_config_option, iso_time
 from daemon.cli.output import add_json_option, note, print_rows
+from daemon.core.messages import timestamp
+from daemon.core.pipeline import Export
 from daemon.errors import InputError
+from daemon.registry import load_config, pipeline_kinds
+from daemon.storage.database import quoted
+from daemon.storage.history import FILE_NAME, History
 
-# What to export: (the store that has it, its function). Only the chosen store is imported.
-SUBJECTS = {
-    "cycles": ("daemon.pipelines.battery.store", "export_cycles"),
-    "battery-errors": ("daemon.pipelines.battery.store", "export_misses"),
-    "concentrations": ("daemon.pipelines.ozone.store", "export_concentrations"),
-    "errors": ("daemon.pipelines.ozone.store", "export_errors"),
-    "writes": ("daemon.pipelines.ozone.control.store", "export_writes"),
-}
-_OWNER_COLUMNS = ("channel", "generator")
 _TIME_COLUMNS = ("wall", "time")
 _FLAG_COLUMNS = ("valid", "in_range")
 _FORMULA_START = re.compile(r'(?:^|[;\t\r\n])(?=[\s"]*[-+=@])')
 Row = Sequence[Any]
 
 
+def exports() -> dict[str, Callable[[History], Export]]:
+    return {name: export for kind in pipeline_kinds().values() for name, export in kind.exports.items()} | {
+        "alarms": _whole_table("alarms", "wall", "group", "name", "code", "change", "severity", "message"),
+        "events": _whole_table("events", "wall", "source", "kind", "message"),
+    }
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("subject", choices=SUBJECTS, help="`errors` is the ozone error log; `writes` the setpoints written")
-    add("-c", "--config", type=Path, required=True, metavar="FILE", help="the config file")
-    add("--name", help="only this battery or generator")
-    add("--since", type=_moment, metavar="TIME", help="only from then on, as 2027-01-31 or 2027-01-31T08:00Z")
+    add("subject", choices=exports(), help="what to write")
+    add_config_option(parser)
+    add("--name", help="only the rows of the thing with this name")
+    add("--since", type=iso_time, metavar="TIME", help="only from then on, as 2027-01-31 or 2027-01-31T08:00Z")
     add("-o", "--out", type=Path, metavar="FILE", help="write to this new file, and not to standard output")
     add_json_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from config.loader import load_config
-    from daemon.storage.history import FILE_NAME, History
-
     if args.json and args.out:
         raise InputError("--out writes CSV; with --json, redirect the output")
     history = History.read_only(Path(load_config(args.config).state_dir) / FILE_NAME)
-    module, function = SUBJECTS[args.subject]
-    header, stored = getattr(importlib.import_module(module), function)(history)
-    rows = _presented(header, _chosen(header, stored, args.name, args.since))
+    header, stored = exports()[args.subject](history)
+    rows = _presented(header, _chosen(header, stored, args.name, args.since and args.since.timestamp()))
     first = list(islice(rows, 1))  # a history that cannot be read is refused before anything is written
     header, rows = ["time" if name in _TIME_COLUMNS else name for name in header], chain(first, rows)
     if args.json:
@@ -66,10 +63,17 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _whole_table(table: str, *columns: str) -> Callable[[History], Export]:
+    sql = f"SELECT {', '.join(map(quoted, columns))} FROM {table} ORDER BY rowid"
+    return lambda history: (columns, history.rows(sql))
+
+
 def _chosen(header: Sequence[str], rows: Iterable[Row], name: str | None, since: float | None) -> Iterable[Row]:
-    owner, time = (min(map(header.index, set(header) & set(names))) for names in (_OWNER_COLUMNS, _TIME_COLUMNS))
+    """A row's owner is in the column `name`, or else in the first that is not its time. It may read GROUP/NAME."""
+    time = min(header.index(column) for column in _TIME_COLUMNS if column in header)
+    owner = header.index("name") if "name" in header else 1 if time == 0 else 0
     if name is not None:
-        rows = (row for row in rows if row[owner] == name)
+        rows = (row for row in rows if name in (row[owner], row[owner].partition("/")[2]))
     if since is not None:
         rows = (row for row in rows if row[time] is not None and row[time] >= since)
     return rows
@@ -77,7 +81,7 @@ def _chosen(header: Sequence[str], rows: Iterable[Row], name: str | None, since:
 
 def _presented(header: Sequence[str], rows: Iterable[Row]) -> Iterator[Row]:
     """The stores keep times as seconds and flags as 0 or 1."""
-    by_name: dict[str, Callable[[float], object]] = dict.fromkeys(_TIME_COLUMNS, _timestamp)
+    by_name: dict[str, Callable[[float], object]] = dict.fromkeys(_TIME_COLUMNS, timestamp)
     by_name |= dict.fromkeys(_FLAG_COLUMNS, bool)
     changes = [(column, by_name[name]) for column, name in enumerate(header) if name in by_name]
     for row in map(list, rows):
@@ -96,11 +100,3 @@ def _as_text(value: object) -> object:
     if isinstance(value, str):
         return _FORMULA_START.sub(r"\g<0>'", value)
     return value
-
-
-def _timestamp(wall: float) -> str:
-    return datetime.fromtimestamp(wall, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _moment(text: str) -> float:
-    return iso_time(text).timestamp()

@@ -8,6 +8,8 @@ import socket
 from pathlib import Path
 from string import Template
 
+from config.base import NAME_PATTERN
+from daemon.cli.options import plain_name
 from daemon.cli.output import add_json_option, print_record
 from daemon.errors import InputError
 
@@ -17,19 +19,15 @@ STARTER = Path(__file__).parent.parent / "data" / "starter.toml"
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-c", "--config", type=Path, default=Path("prognosd.toml"), metavar="FILE", help="default: prognosd.toml")
-    add("--site", help="this box's name in MQTT topics (default: its host name)")
+    add("--site", type=plain_name, help="this box's name in MQTT topics (default: its host name)")
     add("--state-dir", type=Path, metavar="DIR", help="default: the folder `state` beside the config")
     add_json_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from config.base import NAME_PATTERN
-
     host = re.search(NAME_PATTERN, socket.gethostname())
-    site = args.site if args.site is not None else host[0] if host else "site1"
-    if not re.fullmatch(NAME_PATTERN, site):
-        raise InputError("--site: give up to 64 letters, digits, _ and -, starting with a letter or digit")
+    site = args.site or (host[0] if host else "site1")
     state_dir = str(args.state_dir.absolute()) if args.state_dir else "state"
     if not state_dir.isprintable():
         raise InputError("--state-dir: the path holds characters that cannot be printed")

@@ -93,12 +93,21 @@ def _export(args: argparse.Namespace) -> int:
 
 
 def _import(args: argparse.Namespace) -> int:
-    from daemon.model_kinds import check_model
     from models.library import Library
 
     library = Library(args.library)
-    number, is_live = library.import_file(args.file, check_model)
+    number, is_live = library.import_file(args.file, _check_model)
     return _report(args, library, number, "is live" if is_live else "is stored, but another version is pinned")
+
+
+def _check_model(version: "Version") -> None:
+    """Raises ModelError unless a pipeline could load it."""
+    from daemon.registry import pipeline_kinds
+
+    checks = {name: check for kind in pipeline_kinds().values() for name, check in kind.model_checks.items()}
+    if version.manifest.kind not in checks:
+        raise ModelError(f"it is a model of an unknown kind, {version.manifest.kind[:40]!r}")
+    checks[version.manifest.kind](version)
 
 
 def _existing(folder: Path, read_only: bool = False) -> "Library":

@@ -9,22 +9,23 @@ from typing import NoReturn
 
 from daemon.errors import USER_ERRORS
 
-# Command: (module in this package, summary). The module's `configure(parser)` sets `run(args) -> int` as a default.
+# Each command has a module of its name in this package, whose `configure(parser)` sets `run(args) -> int` as a default.
 # Only the chosen module is imported, which keeps `--help` quick.
 COMMANDS = {
-    "run": ("run", "run the daemon"),
-    "demo": ("demo", "run the daemon on simulated instruments"),
-    "init": ("init", "write a starting config"),
-    "check": ("check", "check a config"),
-    "probe": ("probe", "read each device once and show what came back"),
-    "status": ("status", "show the state of the running daemon"),
-    "send": ("send", "send a command to the running daemon"),
-    "export": ("export", "write stored cycles, concentrations or errors as CSV"),
-    "battery": ("battery", "count cycles and forecast life from files"),
-    "ozone": ("ozone", "train, run and invert the concentration model on files"),
-    "library": ("library", "list, pin, roll back, export and import model versions"),
-    "sim": ("sim", "run simulated instruments"),
-    "schema": ("schema", "print the JSON Schema of the config or of a payload"),
+    "run": "run the daemon",
+    "demo": "run the daemon on simulated instruments",
+    "init": "write a starting config",
+    "check": "check a config",
+    "probe": "read each device once and show what came back",
+    "status": "show the state of the running daemon",
+    "alarms": "list the active alarms",
+    "send": "send a command to the running daemon",
+    "export": "write stored results, alarms or events as CSV",
+    "battery": "count cycles and forecast life from files",
+    "ozone": "train, run and invert the concentration model on files",
+    "library": "list, pin, roll back, export and import model versions",
+    "sim": "run simulated instruments",
+    "schema": "print the JSON Schema of the config or of a payload",
 }
 
 
@@ -48,10 +49,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Commands share this namespace, and `send pin` has a --version of its own.
     parser.add_argument("--version", action="store_true", dest="print_version", help="print the version")
     commands = parser.add_subparsers(metavar="COMMAND")
-    for name, (module, summary) in COMMANDS.items():
+    for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:
-            importlib.import_module(f"daemon.cli.{module}").configure(command)
+            importlib.import_module(f"daemon.cli.{name}").configure(command)
     args = parser.parse_args(words)
     if args.print_version:
         from importlib.metadata import version

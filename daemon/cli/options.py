@@ -1,8 +1,22 @@
 """Types of command-line options. argparse names the option in the error."""
 
 import math
-from argparse import ArgumentTypeError
+import re
+from argparse import ArgumentParser, ArgumentTypeError
 from datetime import datetime
+from pathlib import Path
+
+from config.base import NAME_PATTERN
+
+
+def add_config_option(parser: ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", type=Path, required=True, metavar="FILE", help="the config file")
+
+
+def plain_name(text: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, text):
+        raise ArgumentTypeError("give up to 64 letters, digits, _ and -, starting with a letter or digit")
+    return text
 
 
 def positive(text: str) -> float:

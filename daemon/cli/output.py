@@ -69,5 +69,12 @@ def cell_text(value: object) -> str:
     return str(value)
 
 
+def span_text(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
 def _fields(row: Row) -> Mapping[str, object]:
     return msgspec.structs.asdict(row) if isinstance(row, msgspec.Struct) else row

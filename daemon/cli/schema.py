@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from daemon.cli.output import add_json_option, note, print_rows
+from daemon.cli.schemas import schema_makers
 from daemon.errors import InputError
 
 
@@ -16,8 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from daemon.core.schemas import schema_makers
-
     makers = schema_makers()
     if args.name and args.name not in makers:
         raise InputError(f"there is no schema {args.name!r}; choose from {', '.join(makers)}")

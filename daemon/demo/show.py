@@ -8,17 +8,16 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
-from config.loader import load_config
 from daemon.core.local import NotRunning, StatusRequest, ask
-from daemon.core.status import Status
 from daemon.core.worker_process import die_with_parent
 from daemon.demo.broker import LOOPBACK, embedded_broker, free_port
 from daemon.demo.narrator import SITE, Narrator
 from daemon.demo.plant import PROGNOSD, Fouling, commission, make_bench, plant_sections
+from daemon.registry import load_config
 from drivers.sim.bench import Bench
 
 LINE_EVERY_S = 1.0
@@ -26,7 +25,7 @@ LINE_EVERY_S = 1.0
 LAST_WORDS_S = 5.0
 
 
-class Options(NamedTuple):
+class DemoOptions(NamedTuple):
     duration: float | None
     broker: tuple[str, int] | None
     state_dir: Path | None
@@ -35,12 +34,12 @@ class Options(NamedTuple):
     cutoff_v: float
 
 
-def run_demo(options: Options) -> int:
+def run_demo(options: DemoOptions) -> int:
     with make_bench(options.battery_file) as bench:
         return asyncio.run(_present(options, bench))
 
 
-async def _present(options: Options, bench: Bench) -> int:
+async def _present(options: DemoOptions, bench: Bench) -> int:
     interrupted = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, interrupted.set)
@@ -68,7 +67,7 @@ async def _present(options: Options, bench: Bench) -> int:
 
 
 async def _narrate(
-    options: Options,
+    options: DemoOptions,
     bench: Bench,
     state_dir: Path,
     narrator: Narrator,
@@ -83,19 +82,20 @@ async def _narrate(
             await asyncio.wait_for(interrupted.wait(), min(LINE_EVERY_S, left_s))
             return
         try:
-            status = await asyncio.to_thread(ask, state_dir, StatusRequest(), Status)
+            status = await asyncio.to_thread(ask, state_dir, StatusRequest(), dict[str, Any])
         except NotRunning:
             continue
         narrator.tell_battery()
-        narrator.tell_ozone(status.ozone["gen1"])
+        narrator.tell_ozone(status["ozone"]["gen1"])
         if news := fouling.advance():
             narrator.say("PLANT", news)
-        if options.battery_file and bench.cycler.finished and deadline == math.inf and status.outbox.backlog < 100:
+        is_sent = status["outbox"]["backlog"] < 100
+        if options.battery_file and bench.cycler.finished and deadline == math.inf and is_sent:
             narrator.say("PLANT", "the recording has ended")
             deadline = time.monotonic() + LAST_WORDS_S
 
 
-def _write_config(state_dir: Path, host: str, port: int, page_port: int, bench: Bench, options: Options) -> Path:
+def _write_config(state_dir: Path, host: str, port: int, page_port: int, bench: Bench, options: DemoOptions) -> Path:
     state_dir.mkdir(parents=True, exist_ok=True)
     config = state_dir / "demo.toml"
     config.write_text(

@@ -1,100 +1,76 @@
-"""Home Assistant discovery: one device for each cell, generator and instrument, and one message for each entity."""
+"""Home Assistant discovery: one device for each subject, with an entity for each named field and each alarm."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import get_type_hints
 
 import msgspec
 
-from config.ozone import Ozone
-from config.schema import Config
-from daemon.core.messages import DeviceStatus, Message
-from daemon.pipelines.battery.messages import CycleMessage, RulMessage
-from daemon.pipelines.ozone.messages import Concentration
+from config.meaning import OWN_UNIT, SHARE, meanings
+from daemon.core.messages import Alarm, Message
+from daemon.core.pipeline import Subject
 
-# A null field renders as "None", which Home Assistant shows as unknown. An empty result would keep the old value.
-_NUMBER = "{{ value_json.%s }}"
-_PERCENT = "{{ None if value_json.%s is none else value_json.%s * 100 }}"
 _EXPIRY_MARGIN_S = 30
+Entity = tuple[str, str, dict[str, object]]  # its key, the topic of its state, and its options
 
 
-class _Entity(NamedTuple):
-    component: str
-    key: str
-    message: type[Message]
-    options: dict[str, object]
-
-
-def discovery_messages(config: Config) -> Iterator[tuple[str, bytes]]:
+def discovery_messages(site: str, subjects: Iterable[Subject]) -> Iterator[tuple[str, bytes]]:
     """Topics and payloads, to be published retained."""
-    for name in config.devices:
-        yield from _announce(config.site, "instrument", name, _instrument())
-    for name in config.batteries:
-        yield from _announce(config.site, "cell", name, _cell())
-    for name, section in config.ozone.items():
-        yield from _announce(config.site, "generator", name, _generator(config, section))
-
-
-def _instrument() -> list[_Entity]:
-    options: dict[str, object] = {
-        "name": "Connection",
-        "device_class": "connectivity",
-        "value_template": "{{ 'ON' if value_json.online else 'OFF' }}",
-    }
-    return [_Entity("binary_sensor", "online", DeviceStatus, options)]
-
-
-def _cell() -> list[_Entity]:
-    # The charge of a partial discharge is not the cell's capacity.
-    valid_capacity = "{{ value_json.capacity_ah if value_json.valid else None }}"
-    return [
-        _sensor("Remaining life", RulMessage, "rul_cycles", "cycles", 0),
-        _sensor("Remaining life, low", RulMessage, "rul_low", "cycles", 0),
-        _sensor("Remaining life, high", RulMessage, "rul_high", "cycles", 0),
-        _sensor("Cycles run", RulMessage, "cycle", "cycles", 0),
-        _sensor("State of health", RulMessage, "soh", "%", 1),
-        _sensor("Capacity", CycleMessage, "capacity_ah", "Ah", 3, value_template=valid_capacity),
-    ]
-
-
-def _generator(config: Config, section: Ozone) -> list[_Entity]:
-    """No device class: Home Assistant's `ozone` is for ambient air, and refuses a generator's units."""
-    unit = config.point(section.analyser).unit if section.analyser else None
-    period_s = max(config.device_of(reference).period_s for reference in section.inputs.values())
-    expiry_s = math.ceil(3 * period_s) + _EXPIRY_MARGIN_S
-    return [
-        _sensor("Concentration", Concentration, "estimate", unit, 1, expire_after=expiry_s),
-        _sensor("Analyser", Concentration, "measured", unit, 1, expire_after=expiry_s),
-        _sensor("Estimate error", Concentration, "error", unit, 2, expire_after=expiry_s),
-        _sensor("Output loss", Concentration, "loss", "%", 1, expire_after=expiry_s),
-    ]
-
-
-def _sensor(name: str, message: type[Message], field: str, unit: str | None, digits: int, **more: object) -> _Entity:
-    is_fraction = field in ("soh", "loss")
-    options: dict[str, object] = {
-        "name": name,
-        "value_template": _PERCENT % (field, field) if is_fraction else _NUMBER % field,
-        "state_class": "measurement",
-        "suggested_display_precision": digits,
-    }
-    if unit:
-        options["unit_of_measurement"] = unit
-    return _Entity("sensor", field, message, options | more)
-
-
-def _announce(site: str, kind: str, name: str, entities: list[_Entity]) -> Iterator[tuple[str, bytes]]:
     stem = f"prognosd/{site}"
-    device = {"identifiers": [f"{stem}/{kind}/{name}"], "name": f"{site} {name}", "model": kind}
-    for entity in entities:
-        payload = entity.options | {
-            "unique_id": f"{stem}/{kind}/{name}/{entity.key}",
-            "state_topic": f"{stem}/{entity.message.topic.format(name=name)}",
-            "availability_topic": f"{stem}/status",
-            "qos": 1,
-            "device": device,
-            "origin": {"name": "prognosd"},
-        }
-        # The site has a level to itself, for access lists. The name comes last, so that no two make the same topic.
-        topic = f"homeassistant/{entity.component}/{site}/prognosd-{kind}-{entity.key}-{name}/config"
-        yield topic, msgspec.json.encode(payload)
+    for subject in subjects:
+        noun, name = subject.noun, subject.name
+        device = {"identifiers": [f"{stem}/{noun}/{name}"], "name": f"{site} {name}", "model": noun}
+        for key, topic, options in (*_field_entities(subject), *_alarm_entities(subject)):
+            payload = options | {
+                "unique_id": f"{stem}/{noun}/{name}/{key}",
+                "state_topic": f"{stem}/{topic}",
+                "availability_topic": f"{stem}/status",
+                "qos": 1,
+                "device": device,
+                "origin": {"name": "prognosd"},
+            }
+            component = "sensor" if "state_class" in options else "binary_sensor"
+            # The site has a level to itself, for access lists. The name comes last, so that no two make one topic.
+            yield f"homeassistant/{component}/{site}/prognosd-{noun}-{key}-{name}/config", msgspec.json.encode(payload)
+
+
+def _field_entities(subject: Subject) -> Iterator[Entity]:
+    """A number has no device class: Home Assistant's `ozone`, for one, refuses a generator's units."""
+    for message in subject.messages:
+        for field, meaning in meanings(message).items():
+            if not meaning.entity:
+                continue
+            options: dict[str, object] = {"name": meaning.entity, "value_template": _template(message, field)}
+            if not _is_flag(message, field):
+                options |= {"state_class": "measurement", "suggested_display_precision": meaning.digits}
+            elif field == "online":
+                options["device_class"] = "connectivity"
+            if unit := meaning.unit and {SHARE: "%", OWN_UNIT: subject.unit}.get(meaning.unit, meaning.unit):
+                options["unit_of_measurement"] = unit
+            if subject.valid_for_s:
+                options["expire_after"] = math.ceil(subject.valid_for_s) + _EXPIRY_MARGIN_S
+            yield field, message.topic.format(name=subject.name), options
+
+
+def _alarm_entities(subject: Subject) -> Iterator[Entity]:
+    template = _template(Alarm, "active")
+    for rule in subject.alarms:
+        topic = Alarm.topic.format(name=f"{subject.group}/{subject.name}/{rule.code}")
+        yield f"alarm_{rule.code}", topic, {"name": rule.title, "device_class": "problem", "value_template": template}
+
+
+def _template(message: type[Message], field: str) -> str:
+    """A null renders as "None", which Home Assistant shows as unknown. An empty result would keep the old value."""
+    shown = value = f"value_json.{field}"
+    if _is_flag(message, field):
+        shown = f"'ON' if {value} else 'OFF'"
+    elif meanings(message)[field].unit == SHARE:
+        shown = f"{value} * 100"
+    not_valid = " or not value_json.valid" if "valid" in message.__struct_fields__ and field != "valid" else ""
+    return f"{{{{ None if {value} is none{not_valid} else {shown} }}}}"
+
+
+@cache
+def _is_flag(message: type[Message], field: str) -> bool:
+    return get_type_hints(message)[field] in (bool, bool | None)

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daemon.pipelines.battery.status import BatteryChart
-from daemon.pipelines.ozone.status import OzoneChart
+from daemon.core.status import Chart
 from models.arrays import Floats
 
 # The plotting area, within the template's view box of 440 by 230.
@@ -17,53 +16,41 @@ MOST_POINTS = 400
 _CLOCK_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 
 
-class Mark(NamedTuple):
+class Tick(NamedTuple):
     at: float
     label: str
 
 
 class Drawing(NamedTuple):
-    x_ticks: list[Mark]
-    y_ticks: list[Mark]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
     paths: dict[str, str]  # CSS class: path data, from back to front
-    events: list[Mark]
+    events: list[Tick]
 
 
-def battery_drawing(chart: BatteryChart) -> Drawing | None:
-    cycle, capacity, valid = _floats(chart.cycle), _floats(chart.capacity_ah), np.array(chart.valid, dtype=bool)
-    if not valid.any():
+def draw(chart: Chart | None) -> Drawing | None:
+    if chart is None:
         return None
-    ahead = _floats(chart.band_cycle)
-    # The band runs on below the threshold, and an aborted discharge lies far below. Neither sets the scale.
-    x = _Axis(np.concatenate([cycle, ahead]), LEFT, RIGHT, margin=0.0, least_span=5)
-    y = _Axis(np.append(capacity[valid], chart.eol_ah), BOTTOM, TOP, margin=0.1)
-    paths = {
-        "band": _band(x(ahead), y(_floats(chart.band_low_ah)), y(_floats(chart.band_high_ah))),
-        "threshold": _line(_floats([LEFT, RIGHT]), y(_floats([chart.eol_ah] * 2))),
-        "forecast": _line(x(ahead), y(_floats(chart.band_ah))),
-        "invalid": _dots(x(cycle[~valid]), y(capacity[~valid]).clip(TOP, BOTTOM)),
-        "history": _line(x(cycle[valid]), y(capacity[valid])),
-    }
-    return Drawing(x.ticks(), y.ticks(), paths, [])
-
-
-def ozone_drawing(chart: OzoneChart) -> Drawing | None:
-    times, estimate, measured = _floats(chart.times), _floats(chart.estimate), _floats(chart.measured)
-    low, high = _floats(chart.low), _floats(chart.high)
-    if not np.isfinite([estimate, measured]).any():
+    lines = {role: (_floats(line.x), _floats(line.y)) for role, line in chart.lines.items()}
+    # A band runs on below the threshold, and an aborted discharge lies far below. Neither sets the scale.
+    seen = np.concatenate([[], *(lines[role][1] for role in ("history", "estimate", "measured") if role in lines)])
+    if not np.isfinite(seen).any():
         return None
-    x = _Axis(times, LEFT, RIGHT, margin=0.0, least_span=5)
-    y = _Axis(np.concatenate([estimate, measured]), BOTTOM, TOP, margin=0.1)
+    x = _Axis(np.concatenate([line[0] for line in lines.values()]), LEFT, RIGHT, margin=0.0, least_span=5)
+    y = _Axis(np.append(seen, _floats([chart.threshold])), BOTTOM, TOP, margin=0.1)
+    placed = {role: (x(along), y(values)) for role, (along, values) in lines.items()}
     paths = {
-        "band": _band(x(times), y(low), y(high)),
-        "measured": _dots(x(times), y(measured)),
-        "estimate": _line(x(times), y(estimate)),
+        "band": _band(*placed["low"], placed["high"][1]) if "low" in placed else "",
+        "threshold": _line(_floats([LEFT, RIGHT]), y(_floats([chart.threshold] * 2))),
     }
-    events = [Mark(x.place(wall), f"v{version}") for wall, version in chart.retrainings if x.low <= wall <= x.high]
+    for role in ("forecast", "invalid", "measured", "history", "estimate"):
+        if role in placed:
+            paths[role] = (_dots if role in ("invalid", "measured") else _line)(*placed[role])
+    events = [Tick(x.place(at), label) for at, label in chart.marks if x.low <= at <= x.high]
     # A label is left off where the next would print over it.
     places = [event.at for event in events[1:]] + [math.inf]
-    events = [Mark(at, label if after - at > 26 else "") for (at, label), after in zip(events, places, strict=False)]
-    return Drawing(_clock_ticks(x), y.ticks(), paths, events)
+    events = [Tick(at, label if after - at > 26 else "") for (at, label), after in zip(events, places, strict=False)]
+    return Drawing(_clock_ticks(x) if chart.by_time else x.ticks(), y.ticks(), paths, events)
 
 
 class _Axis:
@@ -80,10 +67,10 @@ class _Axis:
     def place(self, value: float) -> float:
         return round(self._start + (value - self.low) * self._scale, 1)
 
-    def ticks(self, step: float | None = None, label: Callable[[float], str] = "{:g}".format) -> list[Mark]:
+    def ticks(self, step: float | None = None, label: Callable[[float], str] = "{:g}".format) -> list[Tick]:
         step = step or _round_step((self.high - self.low) / 6)
         multiples = range(math.ceil(self.low / step), math.floor(self.high / step) + 1)
-        return [Mark(self.place(multiple * step), label(multiple * step)) for multiple in multiples]
+        return [Tick(self.place(multiple * step), label(multiple * step)) for multiple in multiples]
 
 
 def _round_step(least: float) -> float:
@@ -91,7 +78,7 @@ def _round_step(least: float) -> float:
     return next(factor * power for factor in (1, 2, 5, 10, 20) if factor * power >= least)
 
 
-def _clock_ticks(axis: _Axis) -> list[Mark]:
+def _clock_ticks(axis: _Axis) -> list[Tick]:
     least = (axis.high - axis.low) / 5
     step = next((step for step in _CLOCK_STEPS_S if step >= least), None) or 86400 * math.ceil(least / 86400)
     form = "%H:%M:%S" if step < 60 else "%H:%M" if step < 43200 else "%d %b"
@@ -112,7 +99,7 @@ def _band(x: Floats, low: Floats, high: Floats) -> str:
 def _dots(x: Floats, y: Floats) -> str:
     known = np.flatnonzero(np.isfinite(y))
     shown = known[:: math.ceil(len(known) / MOST_POINTS) or 1]
-    return "".join(f"M{point}h0" for point in _points(x[shown], y[shown]).split())
+    return "".join(f"M{point}h0" for point in _points(x[shown], y[shown].clip(TOP, BOTTOM)).split())
 
 
 def _runs(known: np.ndarray) -> list[np.ndarray]:

@@ -12,12 +12,10 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from config.service import Http
-from daemon.core.status import Status
+from daemon.core.sink import SinkPorts
 from daemon.errors import InputError
-from daemon.pipelines.battery.status import BatteryChart
-from daemon.pipelines.ozone.status import OzoneChart
 from daemon.sinks.web.metrics import metric_lines
-from daemon.sinks.web.page import Page
+from daemon.sinks.web.page import StatusPage
 
 SLICE_S = 0.001  # of rendering, before polling gets a turn
 REST_S = 0.002  # after each slice, so that no number of readers takes more than a third of the loop's time
@@ -33,20 +31,15 @@ log = logging.getLogger(__name__)
 log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
-async def serve(
-    http: Http,
-    status: Callable[[], Status],
-    battery_chart: Callable[[str], BatteryChart | None],
-    ozone_chart: Callable[[str], OzoneChart | None],
-) -> web.AppRunner:
-    page, renderer = Page(battery_chart, ozone_chart), _Renderer()
+async def serve(http: Http, ports: SinkPorts) -> None:
+    """Until cancelled."""
+    page, renderer = StatusPage(ports.chart), _Renderer()
 
     async def show_page(request: web.Request) -> web.Response:
-        cell, generator = request.query.get("cell"), request.query.get("generator")
-        return await renderer.respond(lambda: page.parts(status(), cell, generator), "text/html")
+        return await renderer.respond(lambda: page.parts(ports.status(), request.query), "text/html")
 
     async def show_metrics(request: web.Request) -> web.Response:
-        return await renderer.respond(lambda: metric_lines(status()), "text/plain; version=0.0.4")
+        return await renderer.respond(lambda: metric_lines(ports.status()), "text/plain; version=0.0.4")
 
     @web.middleware
     async def refuse_foreign_names(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -61,12 +54,14 @@ async def serve(
     runner = web.AppRunner(app, access_log=None, logger=log, keepalive_timeout=30, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, http.host, http.port).start()
+        site = web.TCPSite(runner, http.host, http.port)
+        await site.start()
+        log.info("the status page is at %s/", site.name)
+        await asyncio.Event().wait()
     except (OSError, UnicodeError) as error:
-        await runner.cleanup()
         raise InputError(f"http: cannot listen on {http.host} port {http.port}: {error}") from None
-    log.info("the status page is at http://%s:%d/", f"[{http.host}]" if ":" in http.host else http.host, http.port)
-    return runner
+    finally:
+        await runner.cleanup()
 
 
 class _Renderer:

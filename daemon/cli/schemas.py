@@ -8,26 +8,15 @@ from typing import Any
 import msgspec
 
 from config.base import NAME_PATTERN
-from config.schema import Config
+from config.schema import named_sections
 from config.shorthand import MAX_CHANNELS
-from daemon.core.commands import RemoteCommand
-from daemon.core.messages import DeviceStatus, DeviceValues, Envelope, Event, Message, Reply
-from daemon.pipelines.battery.messages import CycleMessage, RulMessage
-from daemon.pipelines.ozone.control.messages import Advice
-from daemon.pipelines.ozone.messages import Concentration
+from daemon.core.dispatch import command_types, union_of
+from daemon.core.messages import Alarm, DeviceStatus, DeviceValues, Event, Message, Reply
+from daemon.registry import config_type, pipeline_kinds
+from daemon.sinks.mqtt.publisher import Envelope
 
 Schema = dict[str, Any]
 
-PAYLOADS: dict[str, type[Message]] = {
-    "device-status": DeviceStatus,
-    "values": DeviceValues,
-    "cycle": CycleMessage,
-    "rul": RulMessage,
-    "concentration": Concentration,
-    "advice": Advice,
-    "event": Event,
-    "reply": Reply,
-}
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 _CHANNEL = r"\{n(:0[1-9])?\}"
 _TEMPLATE_KEYS = {
@@ -42,8 +31,14 @@ _TEMPLATE_KEYS = {
 }
 
 
+def payload_types() -> dict[str, type[Message]]:
+    results = {name: message for kind in pipeline_kinds().values() for name, message in kind.messages.items()}
+    devices: dict[str, type[Message]] = {"device-status": DeviceStatus, "values": DeviceValues}
+    return devices | results | {"alarm": Alarm, "event": Event, "reply": Reply}
+
+
 def schema_makers() -> dict[str, Callable[[], Schema]]:
-    payloads = {name: partial(payload_schema, message) for name, message in PAYLOADS.items()}
+    payloads = {name: partial(payload_schema, message) for name, message in payload_types().items()}
     return {"config": config_schema, **payloads, "command": command_schema}
 
 
@@ -57,15 +52,17 @@ def payload_schema(message: type[Message]) -> Schema:
 
 
 def command_schema() -> Schema:
-    return _DIALECT | {"title": "prognosd/<site>/commands"} | msgspec.json.schema(RemoteCommand)
+    remote = union_of(each for each in command_types(pipeline_kinds().values()) if each.remote)
+    return _DIALECT | {"title": "prognosd/<site>/commands"} | msgspec.json.schema(remote)
 
 
 def config_schema() -> Schema:
     """The types describe the config once its templates and profiles are written out. This describes the file."""
-    schema: Schema = _rooted(Config) | {"title": "the config file"}
+    config = config_type()
+    schema: Schema = _rooted(config) | {"title": "the config file"}
     kinds = schema["$defs"]
     points = kinds["Device"]["properties"]["points"]
-    for section in (*(schema["properties"][name] for name in ("links", "devices", "batteries", "ozone")), points):
+    for section in (*(schema["properties"][name] for name in named_sections(config)), points):
         kind = kinds[section["additionalProperties"]["$ref"].rpartition("/")[2]]
         kind["properties"] |= _TEMPLATE_KEYS
         # Beside a template, an entry may only be overriding a few of its keys.
