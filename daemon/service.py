@@ -1,4 +1,4 @@
-"""The daemon: wires the parts together, and starts, reloads and stops them."""
+"""The daemon: wires sources, pipelines and sinks together, and starts, reloads and stops them."""
 
 import asyncio
 import fcntl
@@ -7,37 +7,34 @@ import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from config.loader import load_config
 from config.schema import Config
-from config.service import Http
+from daemon import registry
 from daemon.core import journal
+from daemon.core.alarms import INTERNAL, STORAGE, SYSTEM
 from daemon.core.clock import Clock
-from daemon.core.dispatch import Dispatcher
-from daemon.core.events import EventLog
-from daemon.core.local import SOCKET_NAME, ProbeRequest, StatusRequest
-from daemon.core.local_server import Request, serve_local
-from daemon.core.messages import Event, Message
-from daemon.core.pipelines import Pipelines, by_name
-from daemon.core.sources import Polling
-from daemon.core.status import Status
-from daemon.core.tasks import Tasks, cancel
-from daemon.core.worker import Worker
+from daemon.core.engine import Engine
+from daemon.core.local_server import LocalServer
+from daemon.core.pipeline import Subject
+from daemon.core.ports import Executors
+from daemon.core.sink import SinkPorts
+from daemon.core.sinks import Sinks
+from daemon.core.sources import DeviceSummary, Sources
+from daemon.core.status import Chart, PartStatus, Status
+from daemon.core.tasks import Tasks
+from daemon.core.worker import WORKER, Worker
 from daemon.errors import USER_ERRORS, InputError
-from daemon.sinks.mqtt.outbox import Outbox
-from daemon.sinks.mqtt.publisher import Publisher
-from daemon.sinks.mqtt.uplink import Uplink
-from daemon.storage import history
-from daemon.storage.disk import Disk
-from daemon.storage.housekeeping import Upkeep
-from drivers.reading import Instant
-
-if TYPE_CHECKING:
-    from aiohttp.web import AppRunner
+from daemon.storage.disk import DiskThread
+from daemon.storage.history import FILE_NAME, History
+from daemon.storage.housekeeping import Housekeeping
+from daemon.storage.migration import migrate
 
 SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+# Generous, for a Raspberry Pi: these only end a job that is stuck.
+FORECAST_TIMEOUT_S, TRAINING_TIMEOUT_S = 300.0, 600.0
+TICK_SLICE_S = 0.0003
 
 log = logging.getLogger(__name__)
 
@@ -51,53 +48,44 @@ async def run_daemon(config_path: Path, config: Config) -> int:
 class Service:
     def __init__(self, config_path: Path, config: Config, clock: Clock) -> None:
         self._config_path, self._config, self._clock = config_path, config, clock
-        self._state_dir = Path(config.state_dir)
         self._started = clock.now()
         self._signals: asyncio.Queue[signal.Signals] = asyncio.Queue()
         self._tasks = Tasks(on_failure=lambda: self._signals.put_nowait(signal.SIGTERM))
-        self._worker = Worker()
-        disk = Disk()
-        self._history = history.History(self._state_dir / history.FILE_NAME)
-        self._events = EventLog(self._history)
-        self._outbox = Outbox(self._state_dir, int(config.storage.outbox_mb * 1e6))
-        self._publisher = Publisher(config.site, self._outbox, clock, lambda *message: self._uplink.send_now(*message))
-        self._upkeep = Upkeep(self._history, self._outbox, disk, self._publish, clock.now)
-        self._pipelines = Pipelines(
-            self._publish,
-            lambda point, value, done: self._polling.write(point, value, done),
-            self._worker,
-            disk,
+        self._history, disk = History(Path(config.state_dir) / FILE_NAME), DiskThread()
+        migrate(self._history, config)
+        worker = self._worker = Worker(on_health=lambda problem: self._engine.system.check(WORKER, problem))
+        engine = self._engine = Engine(
             self._history,
+            clock.now,
+            lambda name, message, at: self._sinks.publish(name, message, at),
+            Executors(worker.executor(0, FORECAST_TIMEOUT_S), worker.executor(1, TRAINING_TIMEOUT_S), disk.submit),
+            lambda point, value, done: self._sources.write(point, value, done),
+            disk.wait_until_idle,
         )
-        self._polling: Polling = Polling(self._tasks, self._publish, self._pipelines.on_readings, clock.now)
-        self._dispatcher = Dispatcher(self._pipelines, self._history, self._publish, clock.now)
-        self._uplink: Uplink = self._uplink_for(config)
-        self._uplink_task: asyncio.Task[None] | None = None
-        self._page: tuple[Http, AppRunner] | None = None
+        self._housekeeping = Housekeeping(self._history, disk, engine.system, clock.now)
+        self._sources: Sources = Sources(self._tasks, engine.ports, engine.pipelines.on_readings)
+        self._sinks: Sinks = Sinks(
+            registry.SINKS, SinkPorts(clock, self._history, engine.system, engine.commands, self.status, self.chart)
+        )
+        self._local = LocalServer(Path(config.state_dir), engine, self._sources, self.status)
 
     async def run(self) -> int:
         loop = asyncio.get_running_loop()
         for number in SIGNALS:
             loop.add_signal_handler(number, self._signals.put_nowait, number)
-        local = None
         try:
-            await self._apply(self._config, self._uplink)
-            for part in (self._outbox, self._upkeep, self._worker, self._dispatcher):
-                self._tasks.start(part.run())
-            self._tasks.start(self._tick())
-            local = await self._serve_local()
-            if self._outbox.stream.was_killed:
-                self._tell("restarted", "the last run did not stop cleanly: its last messages may be missing")
+            await self._apply(self._config)
+            for work in (self._housekeeping.run(), self._worker.run(), self._tick()):
+                self._tasks.start(work)
+            if await self._local.open():
+                self._engine.system.event("restarted", "the last run did not stop cleanly: readings may be missing")
             gc.freeze()  # what start-up made is never garbage, and scanning it would stall a poll
             journal.notify("READY=1")
-            log.info("site %s is running, with state in %s", self._config.site, self._state_dir)
+            log.info("site %s is running, with state in %s", self._config.site, self._config.state_dir)
             while await self._signals.get() is signal.SIGHUP:
                 await self._reload()
         finally:
             journal.notify("STOPPING=1")
-            if local:
-                local.close()
-                (self._state_dir / SOCKET_NAME).unlink(missing_ok=True)
             await self._stop()
             for number in SIGNALS:  # a repeated one must not turn a clean exit into a kill
                 loop.remove_signal_handler(number)
@@ -105,125 +93,83 @@ class Service:
         return int(self._tasks.failed)
 
     def status(self) -> Status:
-        now, pipelines = self._clock.now(), self._pipelines
-        stuck = [f"polling of link {name} is stuck" for name in self._polling.stuck_links(now.mono)]
+        now, pipelines, sinks = self._clock.now(), self._engine.pipelines, self._sinks.active.values()
+        kinds = chain(*(sink.statuses for sink in sinks), [DeviceSummary], *(k.statuses for k in pipelines.kinds.values()))
+        parts: dict[type[PartStatus], list[PartStatus]] = {kind: [] for kind in kinds}
+        for part in chain(*(each.status() for each in (*sinks, self._sources, *pipelines.running.values()))):
+            parts[type(part)].append(part)
+        alarms = self._engine.alarms.worst_first()
+        faults = [alarm.message for alarm in alarms if alarm.severity == "fault"]
         return Status(
             site=self._config.site,
             wall=now.wall,
             uptime_s=now.mono - self._started.mono,
             clock_synced=self._clock.synced,
-            broker=self._uplink.status(),
-            outbox=self._outbox.status(now.wall),
-            faults=[*self._upkeep.faults(), *pipelines.faults(), *stuck],
-            devices=self._polling.health(),
-            batteries=by_name(pipelines.batteries, lambda pipeline: pipeline.status()),
-            ozone=by_name(pipelines.ozone, lambda pipeline: pipeline.status()),
-            control=by_name(pipelines.control, lambda pipeline: pipeline.status()),
-            events=list(self._events.recent),
+            healthy=not faults and all(part.is_well() for part in chain(*parts.values())),
+            faults=faults,
+            alarms=alarms,
+            events=list(self._engine.events),
+            parts=parts,
         )
 
-    def _publish(self, name: str, message: Message, at: Instant) -> None:
-        if type(message) is Event:
-            self._events.record(message, at.wall)
-        self._publisher.publish(name, message, at)
-
-    def _tell(self, kind: str, message: str) -> None:
-        self._publish("", Event(kind, "daemon", message), self._clock.now())
+    def chart(self, source: str) -> Chart | None:
+        pipeline = self._engine.pipelines.running.get(source)
+        return pipeline.chart() if pipeline else None
 
     async def _tick(self) -> None:
-        """The watchdog is fed only while every poll loop turns. A device that is merely offline does not stop one."""
-        period_s = journal.watchdog_period_s()
+        period_s, now = journal.watchdog_period_s(), self._clock.now
         while True:
             self._clock.refresh()
-            await self._pipelines.tick(self._clock.now)
-            if not self._polling.stuck_links(self._clock.now().mono):
+            slice_end = now().mono + TICK_SLICE_S
+            for _ in self._engine.pipelines.ticks():
+                if now().mono > slice_end:  # when every cell ends a cycle at once, polls must still get through
+                    await asyncio.sleep(0)
+                    slice_end = now().mono + TICK_SLICE_S
+            self._sinks.tick(now())
+            if self._sources.are_turning(now().mono):
                 journal.notify("WATCHDOG=1")
             await asyncio.sleep(period_s)
-
-    async def _serve_local(self) -> asyncio.Server | None:
-        try:
-            return await serve_local(self._state_dir, self._answer)
-        except OSError as error:  # a full disk must not stop polling
-            log.error("cannot make %s, so the command line cannot reach this daemon: %s", SOCKET_NAME, error)
-            return None
-
-    async def _answer(self, request: Request) -> object:
-        if isinstance(request, StatusRequest):
-            return self.status()
-        if isinstance(request, ProbeRequest):
-            return await self._polling.poller_of(request.device).probe(request.device)
-        return await self._dispatcher.execute(request)
 
     async def _reload(self) -> None:
         old = self._config
         try:
-            new = await asyncio.to_thread(load_config, self._config_path)
+            new = await asyncio.to_thread(registry.load_config, self._config_path)
             if new.state_dir != old.state_dir:
                 raise InputError("state_dir: changing it needs a restart")
             try:
-                await self._apply(new, self._uplink_for(new))
+                await self._apply(new)
             except USER_ERRORS:
-                await self._apply(old, self._uplink_for(old))
+                await self._apply(old)
                 raise
         except USER_ERRORS as error:
-            self._tell("config refused", f"the old config runs on: {error}")
+            self._engine.system.event("config refused", f"the old config runs on: {error}")
         else:
-            self._tell("reloaded", "the new config is in use")
+            self._engine.system.event("reloaded", "the new config is in use")
 
-    async def _apply(self, config: Config, uplink: Uplink) -> None:
+    async def _apply(self, config: Config) -> None:
         """What can be refused comes first, so that a bad config disturbs as little as it can."""
-        await self._serve_page(config.http)
-        self._publisher.site = config.site
-        self._pipelines.apply(config)
+        pipelines = self._engine.pipelines
+        self._sinks.configure(config)
+        pipelines.apply(config)
         self._config = config
-        self._outbox.spool.cap_bytes = int(config.storage.outbox_mb * 1e6)
-        self._upkeep.history_days = config.storage.history_days
-        await self._polling.apply(config)
-        self._outbox.forget_retained_outside(_topic_stems(config))
-        if self._uplink_task and uplink.is_like(self._uplink):
-            self._uplink.credentials = uplink.credentials  # a renewed certificate or password serves the next connect
-            return
-        if self._uplink_task:
-            await cancel(self._uplink_task)
-        self._uplink, self._uplink_task = uplink, self._tasks.start(uplink.run())
-
-    def _uplink_for(self, config: Config) -> Uplink:
-        greetings: list[tuple[str, bytes]] = []
-        if config.mqtt.home_assistant:
-            from daemon.sinks.mqtt.discovery import discovery_messages
-
-            greetings += discovery_messages(config)
-        return Uplink(config.mqtt, config.site, self._outbox, greetings, self._dispatcher.receive)
-
-    async def _serve_page(self, http: Http | None) -> None:
-        if self._page and self._page[0] != http:
-            await self._page[1].cleanup()
-            self._page = None
-        if http and not self._page:
-            from daemon.sinks.web.server import serve
-
-            self._page = (
-                http,
-                await serve(http, self.status, self._pipelines.battery_chart, self._pipelines.ozone_chart),
-            )
+        self._housekeeping.history_days = config.storage.history_days
+        await self._sources.apply(config, {point for each in pipelines.running.values() for point in each.writable})
+        group, _, name = SYSTEM.partition("/")
+        system = Subject(group, name, name, (), (STORAGE, WORKER, INTERNAL, *self._sinks.alarm_rules()))
+        subjects = [system, *self._sources.subjects(), *pipelines.subjects()]
+        self._engine.alarms.keep_only({f"{s.group}/{s.name}/{rule.code}" for s in subjects for rule in s.alarms})
+        await self._sinks.start(subjects)
 
     async def _stop(self) -> None:
         """Stop the sources first, so that all they produced is sent or saved."""
-        await self._serve_page(None)
-        await self._polling.stop()
-        self._pipelines.close()
-        self._upkeep.report_drops()  # the next run takes them as told
-        if self._uplink_task:
-            await cancel(self._uplink_task)
+        self._local.close()
+        await self._sources.stop()
         await self._tasks.cancel_all()
-        await self._outbox.close()
+        self._housekeeping.drops.tell(self._clock.now().mono, is_last=True)
+        self._engine.pipelines.close()
+        await self._sinks.stop()
         self._history.close()
         log.info("stopped")
-
-
-def _topic_stems(config: Config) -> set[str]:
-    groups = "devices", "batteries", "ozone"
-    return {f"prognosd/{config.site}/{group}/{name}" for group in groups for name in getattr(config, group)}
 
 
 @contextmanager

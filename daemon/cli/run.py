@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     import asyncio
 
-    from config.loader import load_config
+    from daemon.registry import load_config
     from daemon.core.journal import set_up_logging
     from daemon.service import run_daemon
 

@@ -112,16 +112,7 @@ class AlarmBoard:
             self._clear(alarm, began, text)
         else:
             (group, name, code), kind, text = key.split("/"), rule.events[0], "; ".join(self._problems[key].values())
-            alarm = Alarm(
-                group=group,
-                name=name,
-                code=code,
-                active=True,
-                severity=rule.severity,
-                since=timestamp(began.wall),
-                acknowledged=False,
-                message=text,
-            )
+            alarm = Alarm(group, name, code, True, rule.severity, timestamp(began.wall), message=text)
             self._record(alarm, "raised")
         self._publish("", Event(kind, event_source(f"{alarm.group}/{alarm.name}"), text), self._now())
 

@@ -23,11 +23,19 @@ class StatusRequest(msgspec.Struct, tag_field="command", tag="status"):
     pass
 
 
+class ScreenRequest(msgspec.Struct, tag_field="command", tag="screen"):
+    pass
+
+
+class AlarmsRequest(msgspec.Struct, tag_field="command", tag="alarms"):
+    pass
+
+
 class ProbeRequest(msgspec.Struct, tag_field="command", tag="probe"):
     device: str
 
 
-class Answer(msgspec.Struct):
+class LocalAnswer(msgspec.Struct):
     result: msgspec.Raw = msgspec.Raw(b"null")
     error: str | None = None
 
@@ -59,7 +67,7 @@ def ask(state_dir: Path, request: msgspec.Struct, reply_type: type[T], timeout_s
             raise NotRunning(f"no daemon is running in {state_dir}") from error
     if not line:
         raise NotRunning(f"the daemon in {state_dir} stopped before it answered")
-    answer = msgspec.json.decode(line, type=Answer)
+    answer = msgspec.json.decode(line, type=LocalAnswer)
     if answer.error:
         raise InputError(answer.error)
     return msgspec.json.decode(answer.result, type=reply_type)

@@ -1,41 +1,85 @@
 """The daemon's end of the Unix socket."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import logging
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from daemon.core.commands import AnyCommand
-from daemon.core.local import SOCKET_NAME, Answer, ProbeRequest, StatusRequest, socket_address
-from daemon.errors import USER_ERRORS
-from daemon.sinks.mqtt.publisher import encode_json
+from daemon.core.dispatch import union_of
+from daemon.core.engine import Engine
+from daemon.core.local import (
+    SOCKET_NAME,
+    AlarmsRequest,
+    LocalAnswer,
+    ProbeRequest,
+    ScreenRequest,
+    StatusRequest,
+    socket_address,
+)
+from daemon.core.messages import Reply, encode_json
+from daemon.core.sources import Sources
+from daemon.core.status import Status
+from daemon.errors import USER_ERRORS, InputError
 
-Request = StatusRequest | ProbeRequest | AnyCommand
 REQUEST_TIMEOUT_S = 10.0
-_REQUESTS: msgspec.json.Decoder[Request] = msgspec.json.Decoder(Request)
+log = logging.getLogger(__name__)
 
 
-async def serve_local(state_dir: Path, handle: Callable[[Request], Awaitable[object]]) -> asyncio.Server:
-    async def answer(line: bytes) -> Answer:
+class LocalServer:
+    def __init__(self, state_dir: Path, engine: Engine, sources: Sources, status: Callable[[], Status]) -> None:
+        self._socket, self._engine, self._sources, self._status = state_dir / SOCKET_NAME, engine, sources, status
+        self._requests = union_of([StatusRequest, ScreenRequest, AlarmsRequest, ProbeRequest, *engine.commands.types])
+        self._server: asyncio.Server | None = None
+
+    async def open(self) -> bool:
+        """Returns whether the socket was there already, which means that the last run was killed."""
+        was_left = self._socket.exists()
         try:
-            return Answer(msgspec.Raw(encode_json(await handle(_REQUESTS.decode(line)))))
-        except (msgspec.DecodeError, *USER_ERRORS) as error:
-            return Answer(error=str(error))
+            with socket_address(self._socket.parent) as address:
+                self._server = await asyncio.start_unix_server(self._converse, address, start_serving=False)
+            # Whoever can connect can command the daemon.
+            self._socket.chmod(0o660)
+            await self._server.start_serving()
+        except OSError as error:  # a full disk must not stop polling
+            log.error("cannot make %s, so the command line cannot reach this daemon: %s", SOCKET_NAME, error)
+        return was_left
 
-    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def close(self) -> None:
+        if self._server:
+            with suppress(OSError):  # the disk may have turned read-only
+                self._socket.unlink()
+            self._server.close()
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             with suppress(OSError, ValueError):  # the client left, stalled, or sent too long a line
                 line = await asyncio.wait_for(reader.readline(), REQUEST_TIMEOUT_S)
-                writer.write(encode_json(await answer(line)) + b"\n")
+                try:
+                    answer = LocalAnswer(msgspec.Raw(encode_json(await self._result(line))))
+                except (msgspec.DecodeError, *USER_ERRORS) as error:
+                    answer = LocalAnswer(error=str(error))
+                writer.write(encode_json(answer) + b"\n")
                 await writer.drain()
         finally:
             writer.close()
 
-    with socket_address(state_dir) as address:
-        server = await asyncio.start_unix_server(converse, address, start_serving=False)
-    # Whoever can connect can command the daemon.
-    (state_dir / SOCKET_NAME).chmod(0o660)
-    await server.start_serving()
-    return server
+    async def _result(self, line: bytes) -> object:
+        match request := msgspec.json.decode(line, type=self._requests):
+            case StatusRequest():
+                return self._status().document()
+            case ScreenRequest():
+                return self._status().screen()
+            case AlarmsRequest():
+                return self._engine.alarms.worst_first()
+            case ProbeRequest(device):
+                return await self._sources.source_of(device).probe(device)
+        # The answer waits for the disk, so that what it reports survives a kill.
+        replies: asyncio.Queue[Reply] = asyncio.Queue()
+        history = self._engine.ports.history
+        self._engine.commands.execute(request, lambda reply: history.after_commit(lambda: replies.put_nowait(reply)))
+        if not (reply := await replies.get()).ok:
+            raise InputError(reply.message)
+        return reply.message

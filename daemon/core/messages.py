@@ -67,7 +67,7 @@ class Event(Message):
     message: Annotated[str, means("The details, for a person.")]
 
 
-class Alarm(Message, kw_only=True):
+class Alarm(Message):
     """A condition that needs attention. It is sent when it is raised, acknowledged and cleared."""
 
     topic = "alarms/{name}"  # where the name is <group>/<name>/<code>
@@ -80,8 +80,8 @@ class Alarm(Message, kw_only=True):
     active: Annotated[bool, means("Whether the condition holds.")]
     severity: Annotated[Severity, means("A fault means that results are missing or cannot be trusted.")]
     since: Annotated[str, means("When the condition began or, once cleared, ended: UTC, RFC 3339.")]
-    acknowledged: Annotated[bool, means("Whether an operator has acknowledged it since it was raised.")]
-    message: Annotated[str, means("What is wrong, and what to do.")]
+    acknowledged: Annotated[bool, means("Whether an operator has acknowledged it since it was raised.")] = False
+    message: Annotated[str, means("What is wrong, and what to do.")] = ""
 
     @property
     def key(self) -> str:

@@ -21,7 +21,6 @@ class SinkPorts(NamedTuple):
     history: History
     system: Reporter  # for the sink's own alarms and events
     commands: Dispatcher
-    subjects: Callable[[], list[Subject]]
     status: Callable[[], Status]
     chart: Callable[[str], Chart | None]  # by source
 

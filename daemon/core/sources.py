@@ -1,37 +1,55 @@
-"""Runs one poller for each link of the config."""
+"""Runs one source for each link of the config, and tells of its devices' health."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from config.schema import Config
+from daemon.core.alarms import AlarmRule
 from daemon.core.messages import DeviceStatus, DeviceValues
-from daemon.core.ports import Publish
+from daemon.core.pipeline import Subject
+from daemon.core.ports import Ports, Reporter
+from daemon.core.status import PartStatus
 from daemon.core.tasks import Tasks, cancel
 from daemon.errors import InputError
 from drivers.errors import LinkError
 from drivers.health import DeviceHealth
-from drivers.poller import LinkPoller
 from drivers.reading import Instant, Readings
+from drivers.source import Listener, Source, source_for
+
+OFFLINE = AlarmRule("offline", "fault", "Instrument offline", raise_after_s=2, clear_after_s=2)
 
 
-class _Running(NamedTuple):
+class DeviceSummary(DeviceHealth, PartStatus, kw_only=True):
+    section, shape, metric_prefix, metric_label = "devices", "list", "device", "device"
+
+    def row(self) -> dict[str, object]:
+        counts = {"polls": self.polls, "failed": self.failures, "skipped": self.skipped, "discarded": self.discarded}
+        return {"device": self.name, "state": "online" if self.online else "OFFLINE", **counts, "reason": self.reason}
+
+    def urgency(self) -> float:
+        return self.online
+
+    def is_well(self) -> bool:
+        return self.online
+
+
+class _RunningSource(NamedTuple):
     basis: object  # with the site, so that a new one hears each device's status
-    poller: LinkPoller
+    source: Source
     task: asyncio.Task[None]
 
 
-class Polling:
-    def __init__(
-        self, tasks: Tasks, publish: Publish, on_readings: Callable[[Readings], None], now: Callable[[], Instant]
-    ) -> None:
-        self._tasks, self._publish, self._feed, self._now = tasks, publish, on_readings, now
-        self._links: dict[str, _Running] = {}
+class Sources:
+    def __init__(self, tasks: Tasks, ports: Ports, on_readings: Callable[[Readings], None]) -> None:
+        self._tasks, self._ports = tasks, ports
+        self._listener = Listener(ports.now, on_readings, self._on_health)
+        self._links: dict[str, _RunningSource] = {}
         self._link_of: dict[str, str] = {}
+        self._stuck: set[str] = set()
 
-    async def apply(self, config: Config) -> None:
-        """Start, stop and restart pollers. A link whose settings and devices are unchanged is not disturbed."""
-        writable = {point for each in config.ozone.values() if each.control for point in each.control.writable()}
+    async def apply(self, config: Config, writable: set[str]) -> None:
+        """Start, stop and restart sources. A link whose settings and devices are unchanged is not disturbed."""
         wanted = {}
         for name, link in config.links.items():
             if devices := {key: device for key, device in config.devices.items() if device.link == name}:
@@ -39,34 +57,25 @@ class Polling:
         outdated = [name for name, running in self._links.items() if running.basis != (config.site, wanted.get(name))]
         await cancel(*(self._links.pop(name).task for name in outdated))
         for device in self._link_of.keys() - config.devices.keys():
-            self._on_health(device, False, "removed from the config", self._now())
+            self._ports.publish(device, DeviceStatus(False, "removed from the config"), self._ports.now())
         self._link_of = {name: device.link for name, device in config.devices.items()}
-        for name, basis in wanted.items():
+        for name, (link, devices, points) in wanted.items():
             if name not in self._links:
-                link, devices, points = basis
-                poller = LinkPoller(
-                    name,
-                    link,
-                    devices,
-                    now=self._now,
-                    on_readings=self._on_readings,
-                    on_health=self._on_health,
-                    writable=points,
-                )
-                self._links[name] = _Running((config.site, basis), poller, self._tasks.start(poller.run()))
+                source = source_for(name, link, devices, self._listener, points)
+                self._links[name] = _RunningSource((config.site, wanted[name]), source, self._tasks.start(source.run()))
 
     async def stop(self) -> None:
         await cancel(*(running.task for running in self._links.values()))
 
-    def poller_of(self, device: str) -> LinkPoller:
+    def source_of(self, device: str) -> Source:
         if running := self._links.get(self._link_of.get(device, "")):
-            return running.poller
+            return running.source
         raise InputError(f"the running daemon has no device named {device!r}; reload it if the config has changed")
 
     def write(self, point: str, value: float, done: Callable[[float | None, str | None], None]) -> None:
         async def write_once() -> None:
             try:
-                read_back = await self.poller_of(point.partition(".")[0]).write(point, value)
+                read_back = await self.source_of(point.partition(".")[0]).write(point, value)
             except (LinkError, InputError) as error:
                 done(None, str(error))
             else:
@@ -74,15 +83,26 @@ class Polling:
 
         self._tasks.start(write_once())
 
-    def health(self) -> list[DeviceHealth]:
-        return [health for running in self._links.values() for health in running.poller.health()]
+    def subjects(self) -> Iterator[Subject]:
+        for name in self._link_of:
+            yield Subject("devices", name, "instrument", (DeviceStatus, DeviceValues), (OFFLINE,))
 
-    def stuck_links(self, mono: float) -> list[str]:
-        return [name for name, running in self._links.items() if running.poller.stuck(mono)]
+    def status(self) -> list[DeviceSummary]:
+        health = (each for running in self._links.values() for each in running.source.health())
+        return [DeviceSummary(**{field: getattr(each, field) for field in each.__struct_fields__}) for each in health]
 
-    def _on_readings(self, poll: Readings) -> None:
-        self._publish(poll.device, DeviceValues(poll.values, poll.faults), poll.at)
-        self._feed(poll)
+    def are_turning(self, mono: float) -> bool:
+        """Whether every source still makes progress. One whose devices are merely offline does."""
+        stuck = {name for name, running in self._links.items() if running.source.stuck(mono)}
+        if stuck != self._stuck:
+            self._stuck = stuck
+            for device, link in self._link_of.items():
+                problem = f"Polling of link {link} is stuck: restart the service" if link in stuck else None
+                Reporter(self._ports, f"devices/{device}").check(OFFLINE, problem, cause="stuck")
+        return not stuck
 
     def _on_health(self, device: str, online: bool, reason: str | None, at: Instant) -> None:
-        self._publish(device, DeviceStatus(online, reason), at)
+        reporter = Reporter(self._ports, f"devices/{device}")
+        reporter.publish(DeviceStatus(online, reason), at)
+        advice = "Check its power and wiring; `prognosd probe` shows what it answers"
+        reporter.check(OFFLINE, None if online else f"{device} gives no readings: {reason}. {advice}")

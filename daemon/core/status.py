@@ -36,6 +36,18 @@ class RecentEvent(msgspec.Struct):
     message: str
 
 
+class Screen(msgspec.Struct):
+    """What `prognosd status` prints: a table for each section of parts, with its most urgent row first."""
+
+    site: str
+    uptime_s: float
+    clock_synced: bool
+    healthy: bool
+    alarms: list[Alarm]
+    events: list[RecentEvent]
+    tables: list[list[dict[str, object]]]
+
+
 class Status(msgspec.Struct, kw_only=True):
     site: str
     wall: float
@@ -57,6 +69,10 @@ class Status(msgspec.Struct, kw_only=True):
                 document[kind.section] = parts if kind.shape == "list" else next(iter(parts), None)
         return document
 
+    def screen(self) -> Screen:
+        tables = [[part.row() for part in sorted(parts, key=kind.urgency)] for kind, parts in self.parts.items()]
+        return Screen(self.site, self.uptime_s, self.clock_synced, self.healthy, self.alarms, self.events, tables)
+
 
 class ChartLine(NamedTuple):
     x: list[float]
@@ -68,7 +84,7 @@ class Chart(msgspec.Struct, kw_only=True):
 
     unit: str | None
     by_time: bool  # whether x is in wall-clock seconds, and not an age
-    # By role: "history", "estimate" and "forecast" are lines; "measured" and "invalid" are dots; "low" and "high" a band.
+    # By role. "history", "estimate" and "forecast" are lines, "measured" and "invalid" dots, "low" and "high" a band.
     lines: dict[str, ChartLine]
     threshold: float | None = None
     marks: list[tuple[float, str]] = []

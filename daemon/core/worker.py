@@ -9,35 +9,43 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
+from daemon.core.alarms import AlarmRule
 from daemon.core.ports import Executor
 from daemon.core.worker_process import HEADER
+from daemon.errors import USER_ERRORS
 
 T = TypeVar("T")
 # A job of lower priority is queued as if it came this much later. It yields to urgent work, and is never starved.
 YIELD_S = 5.0
 # Jobs come in bursts, hours apart. Between them the process ends, which frees about 50 MiB.
 IDLE_S = 15.0
+# The pauses before each new try of a job that failed for no fault of its data. After the last, its owner is told.
+RETRY_AFTER_S = 1.0, 5.0, 25.0, 125.0
+WORKER = AlarmRule("worker", "fault", "Training or forecasting fails", clear_after_s=10)
 
 
 class WorkerError(Exception):
     """The job ran out of time, or the process died under it."""
 
 
-class Job(NamedTuple):
+class WorkerJob(NamedTuple):
     turn: float
     arrival: int
     request: bytes
     timeout_s: float
     done: Callable[[Any], None]
     failed: Callable[[Exception], None]
+    failures: int = 0
 
 
 class Worker:
     """Pickles travel only over the pipes to our own child, and never touch the disk."""
 
-    def __init__(self, idle_s: float = IDLE_S) -> None:
-        self._idle_s = idle_s
-        self._jobs: asyncio.PriorityQueue[Job] = asyncio.PriorityQueue()
+    def __init__(self, on_health: Callable[[str | None], None], idle_s: float = IDLE_S) -> None:
+        """`on_health` is told of each failure, and gets None when no job is failing any more."""
+        self._on_health, self._idle_s = on_health, idle_s
+        self._failing: set[int] = set()
+        self._jobs: asyncio.PriorityQueue[WorkerJob] = asyncio.PriorityQueue()
         self._arrivals = itertools.count()
         self._process: asyncio.subprocess.Process | None = None
 
@@ -46,28 +54,39 @@ class Worker:
 
         def submit(work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]) -> None:
             turn = time.monotonic() + priority * YIELD_S
-            self._jobs.put_nowait(Job(turn, next(self._arrivals), pickle.dumps(work, -1), timeout_s, done, failed))
+            self._jobs.put_nowait(WorkerJob(turn, next(self._arrivals), pickle.dumps(work, -1), timeout_s, done, failed))
 
         return submit
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
+        self._on_health(None)
         try:
             while True:
                 job = await self._next_job()
                 succeeded, outcome = await self._perform(job)
+                self._failing.discard(job.arrival)
+                if not (succeeded or isinstance(outcome, USER_ERRORS)):
+                    self._on_health(f"Training or forecasting failed: {outcome}. Check the free memory and the log")
+                    if job.failures < len(RETRY_AFTER_S):
+                        self._failing.add(job.arrival)
+                        again = job._replace(failures=job.failures + 1)
+                        loop.call_later(RETRY_AFTER_S[job.failures], self._jobs.put_nowait, again)
+                        continue
+                elif not self._failing:
+                    self._on_health(None)
                 loop.call_soon(job.done if succeeded else job.failed, outcome)
         finally:
             await self._kill()
 
-    async def _next_job(self) -> Job:
+    async def _next_job(self) -> WorkerJob:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._idle_s):
                 return await self._jobs.get()
         await self._kill()
         return await self._jobs.get()
 
-    async def _perform(self, job: Job) -> tuple[bool, Any]:
+    async def _perform(self, job: WorkerJob) -> tuple[bool, Any]:
         try:
             async with asyncio.timeout(job.timeout_s):
                 outcome: tuple[bool, Any] = pickle.loads(await self._exchange(job.request))

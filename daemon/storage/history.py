@@ -16,7 +16,7 @@ from daemon.storage.database import STORAGE_ERRORS, check_header, check_version,
 from daemon.storage.repair import check_tables, rebuild
 
 FILE_NAME = "history.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ROUTINE_COMMIT_S = 30.0
 ROUTINE_COMMIT_ROWS = 5_000
 # While the disk refuses, this many writes wait in memory. Routine ones are dropped first.
@@ -222,7 +222,7 @@ class History:
         self._close_writer()
         self._reader = None
         try:
-            aside, saved = rebuild(self.path, FORMAT_VERSION, self._schema_script())
+            aside, saved = rebuild(self.path, self._schema_script())
         except STORAGE_ERRORS as failure:
             self._repair_after = time.monotonic() + REPAIR_EVERY_S
             raise OSError(f"it is damaged ({error}), and the repair failed: {failure}") from failure

@@ -21,15 +21,16 @@ def check_tables(database: sqlite3.Connection, schema: str) -> None:
                 raise DamagedRecord(f"table {table[0]} has the wrong columns")
 
 
-def rebuild(path: Path, version: int, schema: str) -> tuple[Path, int]:
+def rebuild(path: Path, schema: str) -> tuple[Path, int]:
     """Returns where the damaged file is kept, and the number of rows copied.
 
-    The new file takes the name only once it is whole, so a kill or a full disk on the way loses nothing.
+    The new file takes the name only once it is whole, so a kill or a full disk on the way loses nothing. The
+    damage may hide its format, so it is marked as the first: a migration does no harm to a file that has had it.
     """
     fresh = path.with_name(f"{path.name}.new")
     _remove(fresh)
     try:
-        with closing(connect(fresh, version)) as database:
+        with closing(connect(fresh, 1)) as database:
             database.execute("PRAGMA journal_mode = OFF")  # a log would need as much room again
             database.executescript(schema)
             with database:

@@ -59,7 +59,7 @@ class Outbox:
         self._unsynced_since: float | None = None
         self.progress, self.stream = self._open(state_dir)
         self._saved = msgspec.structs.replace(self.progress)
-        self._loaded_up_to = self.progress.settled
+        self._loaded_up_to = self._synced_up_to = self.progress.settled
 
     def put(self, topic: str, payload: bytes, wall: float, retained: bool, delivery: Delivery) -> None:
         progress = self.progress
@@ -97,6 +97,14 @@ class Outbox:
         """What has left the config must not come back at each connect, after someone has cleared it."""
         newest = self._newest_retained.items()
         self._newest_retained = {topic: entry for topic, entry in newest if topic.rpartition("/")[0] in stems}
+
+    def has_retained(self, topic: str) -> bool:
+        return topic in self._newest_retained
+
+    @property
+    def safe_up_to(self) -> int:
+        """Not even a power cut can lose the entries up to this one."""
+        return max(self.progress.settled, self._synced_up_to)
 
     @property
     def oldest_taken(self) -> Entry | None:
@@ -154,6 +162,7 @@ class Outbox:
             if self._unsynced_since is not None and self._monotonic() - self._unsynced_since >= SYNC_EVERY_S:
                 self._unsynced_since = None
                 await self._off_loop(self.spool.sync)
+                self._synced_up_to = self._saved.newest
         except STORAGE_ERRORS as error:
             self._fail(error)
             self._shed_unsaved()
@@ -169,6 +178,7 @@ class Outbox:
             await self._save()
             await self._off_loop(keep_refused, self.spool.path.parent, self._refused)
             await self._off_loop(self._save_stream, self.stream.record(stopping=True))
+            self._synced_up_to = self._saved.newest
         except STORAGE_ERRORS as error:
             self._fail(error)
             if self._unsaved:

@@ -56,6 +56,7 @@ class Progress(msgspec.Struct, array_like=True):
     backlog: int = 0
     dropped: int = 0
     refused: int = 0
+    last_durable: int = 0  # the id of the newest message that came by way of the history
 
     def count_dropped(self, count: int) -> None:
         self.backlog -= count

@@ -6,7 +6,7 @@ import math
 import random
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from paho.mqtt.packettypes import PacketTypes
@@ -31,24 +31,27 @@ log = logging.getLogger(__name__)
 
 
 class Uplink:
+    CONNECTING = "connecting"
+
     def __init__(
         self,
         settings: Mqtt,
+        credentials: Credentials,
         site: str,
         outbox: Outbox,
-        greetings: Sequence[tuple[str, bytes]],
+        greetings: Callable[[], Iterable[tuple[str, bytes]]],
         on_command: Callable[[bytes, bool], None],
     ) -> None:
         """`greetings` are published, retained, on each connect."""
-        self._settings = settings
+        self.settings = settings
         self._site = site
         self._greetings = greetings
-        self.credentials = Credentials(settings)
+        self.credentials = credentials
         self._status_topic = f"prognosd/{site}/status"
         self._outbox = outbox
         self._on_command = on_command
         self._connection: Connection | None = None
-        self._reason: str | None = "connecting"
+        self._reason: str | None = self.CONNECTING
         self._unqueued: deque[tuple[str, bytes, bool]] = deque()
         self._in_flight: dict[int, tuple[str, bool]] = {}  # packet id: topic, and whether it came from the outbox
         self._answers: dict[int, ReasonCode] = {}
@@ -57,11 +60,16 @@ class Uplink:
         self._suspect, self._strikes = 0, 0
         self._resuming = False
 
-    def is_like(self, other: "Uplink") -> bool:
-        return (self._settings, self._site, self._greetings) == (other._settings, other._site, other._greetings)
+    @property
+    def is_online(self) -> bool:
+        return self._connection is not None
+
+    def greet(self, greetings: Iterable[tuple[str, bytes]]) -> None:
+        self._unqueued += ((topic, payload, True) for topic, payload in greetings)
+        self._pump()
 
     def status(self) -> BrokerStatus:
-        return BrokerStatus(f"{self._settings.host}:{self._settings.broker_port}", self._reason is None, self._reason)
+        return BrokerStatus(f"{self.settings.host}:{self.settings.broker_port}", self._reason is None, self._reason)
 
     def send_now(self, topic: str, payload: bytes, retain: bool) -> None:
         """Send ahead of the backlog if connected, and otherwise never."""
@@ -74,7 +82,7 @@ class Uplink:
         self._outbox.on_ready = self._pump
         retry_s = FIRST_RETRY_S
         while True:
-            connection = Connection(self._settings, self.credentials, f"prognosd-{self._site}", self._status_topic)
+            connection = Connection(self.settings, self.credentials, f"prognosd-{self._site}", self._status_topic)
             steady_at = math.inf
             try:
                 await connection.open()
@@ -82,7 +90,7 @@ class Uplink:
                 steady_at = time.monotonic() + STEADY_S
                 await connection.keep_alive()
             except BrokerError as error:
-                if self._reason in (None, "connecting") or ("refused the" in str(error) and str(error) != self._reason):
+                if self._reason in (None, self.CONNECTING) or ("refused the" in str(error) and str(error) != self._reason):
                     log.warning("broker %s is offline, so messages are queued: %s", self.status().address, error)
                 self._reason = str(error)
                 self._blame_oldest()
@@ -104,11 +112,11 @@ class Uplink:
         self._connection, self._reason = connection, None
         self._in_flight, self._answers, self._has_answered = {}, {}, False
         standing = [(entry.topic, entry.payload) for entry in self._outbox.standing_results()]
-        opening = [(self._status_topic, b"online"), *self._greetings, *standing]
+        opening = [(self._status_topic, b"online"), *self._greetings(), *standing]
         self._unqueued = deque((topic, payload, True) for topic, payload in opening)
         connection.on_ack = self._answers.__setitem__
         connection.on_read = self._on_read
-        if self._settings.commands:
+        if self.settings.commands:
             connection.on_message = self._on_command
             connection.subscribe(f"prognosd/{self._site}/commands")
         self._outbox.set_online(True)
