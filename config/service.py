@@ -20,6 +20,7 @@ class Tls(Section, frozen=True, kw_only=True):
 
 
 class Mqtt(Section, frozen=True, kw_only=True):
+    enabled: bool = True
     host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
     port: Port | None = None
     version: Literal["5", "3.1.1"] = "5"

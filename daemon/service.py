@@ -64,9 +64,8 @@ class Service:
         )
         self._housekeeping = Housekeeping(self._history, disk, engine.system, clock.now)
         self._sources: Sources = Sources(self._tasks, engine.ports, engine.pipelines.on_readings)
-        self._sinks: Sinks = Sinks(
-            registry.SINKS, SinkPorts(clock, self._history, engine.system, engine.commands, self.status, self.chart)
-        )
+        view = SinkPorts(clock, self._history, engine.alarms, engine.system, engine.commands, self.status, self.chart)
+        self._sinks: Sinks = Sinks(registry.SINKS, view)
         self._local = LocalServer(Path(config.state_dir), engine, self._sources, self.status)
 
     async def run(self) -> int:
@@ -78,7 +77,9 @@ class Service:
             for work in (self._housekeeping.run(), self._worker.run(), self._tick()):
                 self._tasks.start(work)
             if await self._local.open():
-                self._engine.system.event("restarted", "the last run did not stop cleanly: readings may be missing")
+                self._engine.system.event(
+                    "restarted", "the last run did not stop cleanly: its last messages may be missing"
+                )
             gc.freeze()  # what start-up made is never garbage, and scanning it would stall a poll
             journal.notify("READY=1")
             log.info("site %s is running, with state in %s", self._config.site, self._config.state_dir)
@@ -94,9 +95,10 @@ class Service:
 
     def status(self) -> Status:
         now, pipelines, sinks = self._clock.now(), self._engine.pipelines, self._sinks.active.values()
-        kinds = chain(*(sink.statuses for sink in sinks), [DeviceSummary], *(k.statuses for k in pipelines.kinds.values()))
-        parts: dict[type[PartStatus], list[PartStatus]] = {kind: [] for kind in kinds}
-        for part in chain(*(each.status() for each in (*sinks, self._sources, *pipelines.running.values()))):
+        kinds = [*(sink.statuses for sink in sinks), [DeviceSummary], *(k.statuses for k in pipelines.kinds.values())]
+        found = [*(sink.status() for sink in sinks), self._sources.status()]
+        parts: dict[type[PartStatus], list[PartStatus]] = {kind: [] for kind in chain(*kinds)}
+        for part in chain(*found, *(pipeline.status() for pipeline in pipelines.running.values())):
             parts[type(part)].append(part)
         alarms = self._engine.alarms.worst_first()
         faults = [alarm.message for alarm in alarms if alarm.severity == "fault"]

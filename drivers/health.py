@@ -17,4 +17,6 @@ class DeviceHealth(msgspec.Struct, kw_only=True):
     skipped: Annotated[int, means("Polls left out because the link was busy.", metric="skipped_polls_total")] = 0
     discarded: Annotated[int, means("Late, repeated or ill-fitting replies.", metric="discarded_frames_total")] = 0
     latency_s: Annotated[float | None, means("Duration of the last good poll.", "s", metric="latency_seconds")] = None
-    last_good: Annotated[float | None, means("Time of the last good poll.", metric="last_good_timestamp_seconds")] = None
+    last_good: Annotated[float | None, means("Time of the last good poll.", metric="last_good_timestamp_seconds")] = (
+        None
+    )

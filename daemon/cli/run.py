@@ -18,8 +18,8 @@ def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     import asyncio
 
-    from daemon.registry import load_config
     from daemon.core.journal import set_up_logging
+    from daemon.registry import load_config
     from daemon.service import run_daemon
 
     set_up_logging(args.log_level)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from config.base import Section
 from config.schema import Config
-from daemon.core.alarms import AlarmRule
+from daemon.core.alarms import AlarmBoard, AlarmRule
 from daemon.core.clock import Clock
 from daemon.core.dispatch import Dispatcher
 from daemon.core.messages import Message
@@ -19,6 +19,7 @@ from drivers.reading import Instant
 class SinkPorts(NamedTuple):
     clock: Clock
     history: History
+    alarms: AlarmBoard
     system: Reporter  # for the sink's own alarms and events
     commands: Dispatcher
     status: Callable[[], Status]

@@ -54,7 +54,9 @@ class Worker:
 
         def submit(work: Callable[[], T], done: Callable[[T], None], failed: Callable[[Exception], None]) -> None:
             turn = time.monotonic() + priority * YIELD_S
-            self._jobs.put_nowait(WorkerJob(turn, next(self._arrivals), pickle.dumps(work, -1), timeout_s, done, failed))
+            self._jobs.put_nowait(
+                WorkerJob(turn, next(self._arrivals), pickle.dumps(work, -1), timeout_s, done, failed)
+            )
 
         return submit
 

@@ -222,7 +222,7 @@ class History:
         self._close_writer()
         self._reader = None
         try:
-            aside, saved = rebuild(self.path, self._schema_script())
+            aside, saved = rebuild(self.path, FORMAT_VERSION, self._schema_script())
         except STORAGE_ERRORS as failure:
             self._repair_after = time.monotonic() + REPAIR_EVERY_S
             raise OSError(f"it is damaged ({error}), and the repair failed: {failure}") from failure

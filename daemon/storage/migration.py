@@ -1,10 +1,11 @@
 """Brings a state folder of an earlier release up to the present format of the history.
 
-The old file is copied first, and the change is one transaction that also sets the version. So a kill at any point leaves
-one format or the other, whole. The outbox and the libraries are still at format 1.
+The old file is copied first, and the change is one transaction that also sets the version. So a kill at any point
+leaves one format or the other, whole. The outbox and the libraries are still at format 1.
 """
 
 import logging
+import shutil
 import sqlite3
 import time
 import zipfile
@@ -25,35 +26,43 @@ log = logging.getLogger(__name__)
 
 
 def migrate(history: History, config: Config) -> None:
-    """The history has repaired any damage by the time that it answers, and a repair keeps the old tables."""
+    """The history has repaired any damage by the time that it answers. A hold is carried over even if all was lost."""
+    control, backup = (history.path.with_name(name) for name in ("control", "format-1"))
     history.create(state.TABLE)
-    if history.query("PRAGMA user_version") != [(1,)]:
+    is_old = history.query("PRAGMA user_version") == [(1,)]
+    if not (is_old or control.exists()):
         return
     has_channels = history.query("SELECT 1 FROM sqlite_schema WHERE name = 'battery_state'")
-    channels = history.query("SELECT name, state FROM battery_state") if has_channels else []
-    values = [*_of_channels(channels), *_of_generators(config)]
-    backup = history.path.with_name("history-format-1.sqlite")
-    partial = backup.with_suffix(".partial")
+    rows = history.query("SELECT name, state FROM battery_state") if has_channels else []
+    rows += [(key, msgspec.msgpack.encode(value)) for key, value in (*_of_channels(rows), *_of_generators(config))]
     try:
-        partial.unlink(missing_ok=True)
-        with closing(sqlite3.connect(history.path)) as database:
-            with closing(sqlite3.connect(partial)) as copy:
-                # A long history on a slow card may outlast systemd's patience.
-                database.backup(copy, pages=4096, progress=lambda *_: journal.notify("EXTEND_TIMEOUT_USEC=60000000"))
-            partial.replace(backup)
-            with database:
-                database.execute("BEGIN")
-                database.executemany("INSERT OR IGNORE INTO state VALUES (?, ?)", [*channels, *_encoded(values)])
-                database.execute("DROP TABLE IF EXISTS battery_state")
-                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        backup.mkdir(exist_ok=True)
+        with closing(sqlite3.connect(history.path)) as database, database:
+            if is_old:
+                _copy(database, backup / history.path.name)
+            database.execute("BEGIN")
+            database.executemany("INSERT OR IGNORE INTO state VALUES (?, ?)", rows)
+            database.execute("DROP TABLE IF EXISTS battery_state")
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        if control.exists():
+            shutil.rmtree(backup / control.name, ignore_errors=True)
+            control.rename(backup / control.name)
     except STORAGE_ERRORS as error:
-        partial.unlink(missing_ok=True)
         raise InputError(f"cannot upgrade {history.path}, which needs room for a copy of it: {error}") from error
-    log.info("the history is now at format %d; the old one is kept as %s", FORMAT_VERSION, backup.name)
+    log.info("the history is now at format %d; the old files are kept in %s", FORMAT_VERSION, backup)
 
 
-def _encoded(values: list[tuple[str, object]]) -> list[tuple[str, bytes]]:
-    return [(key, msgspec.msgpack.encode(value)) for key, value in values]
+def _copy(database: sqlite3.Connection, path: Path) -> None:
+    partial = path.with_suffix(".partial")
+    partial.unlink(missing_ok=True)
+    try:
+        with closing(sqlite3.connect(partial)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            # A long history on a slow card may outlast systemd's patience.
+            database.backup(copy, pages=4096, progress=lambda *_: journal.notify("EXTEND_TIMEOUT_USEC=60000000"))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _of_channels(rows: list[tuple[str, bytes]]) -> Iterator[tuple[str, object]]:
@@ -73,7 +82,10 @@ def _of_generators(config: Config) -> Iterator[tuple[str, object]]:
     libraries |= {name: folder / section.library_folder(name) for name, section in config.ozone.items()}
     for name, library in libraries.items():
         meta = {}
-        with suppress(OSError, KeyError, zipfile.BadZipFile, ModelError), zipfile.ZipFile(library / "state.zip") as file:
+        with (
+            suppress(OSError, KeyError, zipfile.BadZipFile, ModelError),
+            zipfile.ZipFile(library / "state.zip") as file,
+        ):
             meta = unseal(file.read("manifest.json"), dict, "the manifest")["meta"]
         if meta.get("learning") is False:
             yield f"learning ozone/{name}", False

@@ -21,16 +21,15 @@ def check_tables(database: sqlite3.Connection, schema: str) -> None:
                 raise DamagedRecord(f"table {table[0]} has the wrong columns")
 
 
-def rebuild(path: Path, schema: str) -> tuple[Path, int]:
+def rebuild(path: Path, version: int, schema: str) -> tuple[Path, int]:
     """Returns where the damaged file is kept, and the number of rows copied.
 
-    The new file takes the name only once it is whole, so a kill or a full disk on the way loses nothing. The
-    damage may hide its format, so it is marked as the first: a migration does no harm to a file that has had it.
+    The new file takes the name only once it is whole, so a kill or a full disk on the way loses nothing.
     """
     fresh = path.with_name(f"{path.name}.new")
     _remove(fresh)
     try:
-        with closing(connect(fresh, 1)) as database:
+        with closing(connect(fresh, _format_of(path, version))) as database:
             database.execute("PRAGMA journal_mode = OFF")  # a log would need as much room again
             database.executescript(schema)
             with database:
@@ -41,6 +40,15 @@ def rebuild(path: Path, schema: str) -> tuple[Path, int]:
     finally:
         _remove(fresh)
     return aside, copied
+
+
+def _format_of(damaged: Path, newest: int) -> int:
+    """A file that is copied before its migration must still get it."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(damaged)) as database:
+        database.execute("PRAGMA writable_schema = ON")
+        if 0 < (found := database.execute("PRAGMA user_version").fetchone()[0]) < newest:
+            return int(found)
+    return newest
 
 
 def _copy(damaged: Path, database: sqlite3.Connection) -> int:

@@ -59,7 +59,8 @@ class MqttSink(Sink):
         self._uplink = self._next_uplink
         parts = [asyncio.create_task(part.run()) for part in (self._uplink, self._outbox)]
         try:
-            await next(iter((await asyncio.wait(parts, return_when=asyncio.FIRST_EXCEPTION))[0]))
+            failed, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_EXCEPTION)
+            await failed.pop()
         finally:
             self._drops.tell(self.ports.clock.now().mono, is_last=True)  # the next run takes them as told
             self.ports.history.commit()
@@ -119,5 +120,6 @@ class MqttSink(Sink):
         for subject in subjects:
             for rule in subject.alarms:
                 calm = Alarm(subject.group, subject.name, rule.code, False, rule.severity, timestamp(now.wall))
-                if not self._outbox.has_retained(f"prognosd/{self.config.site}/alarms/{calm.key}"):
+                topic = f"prognosd/{self.config.site}/alarms/{calm.key}"
+                if not (calm.key in self.ports.alarms.active or self._outbox.has_retained(topic)):
                     yield self._publisher.encode(calm.key, calm, now)

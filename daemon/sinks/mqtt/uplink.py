@@ -90,7 +90,9 @@ class Uplink:
                 steady_at = time.monotonic() + STEADY_S
                 await connection.keep_alive()
             except BrokerError as error:
-                if self._reason in (None, self.CONNECTING) or ("refused the" in str(error) and str(error) != self._reason):
+                if self._reason in (None, self.CONNECTING) or (
+                    "refused the" in str(error) and str(error) != self._reason
+                ):
                     log.warning("broker %s is offline, so messages are queued: %s", self.status().address, error)
                 self._reason = str(error)
                 self._blame_oldest()
