@@ -7,8 +7,8 @@ from collections.abc import Callable
 from config.devices import Device, Link
 from drivers.errors import LinkError, PortError
 from drivers.health import DeviceHealth
-from drivers.quality import COUNTER_UNPROVEN, CounterWatch, DeviceRules
-from drivers.reader import Pass
+from drivers.quality import COUNTER_UNPROVEN, DeviceRules, ScanCounter
+from drivers.reader import RawPoll
 from drivers.reading import Instant, Readings
 
 log = logging.getLogger(__name__)
@@ -28,12 +28,11 @@ class DeviceState:
         self.due = 0.0  # loop time
         self._link = link
         self._on_health = on_health
-        self._counter = CounterWatch(device.counter, device) if device.counter else None
+        self._counter = ScanCounter(device.counter, device) if device.counter else None
         self._period_s = 0.0 if device.pushes else device.period_s  # a pushing instrument sets its own pace
         self._announced: bool | None = None
         self._failures_in_a_row = 0
         self._backoff_s = 0.0
-        self._hurried = False
 
     def begin_poll(self, now: float) -> None:
         """Move on to the next slot. Slots that have wholly passed are skipped, never made up for."""
@@ -47,10 +46,10 @@ class DeviceState:
             grid_s = min(self._period_s, GRID_S)
             self.due = math.floor((now + self._period_s) / grid_s + 1e-6) * grid_s
 
-    def succeeded(self, result: Pass, at: Instant) -> Readings:
+    def succeeded(self, result: RawPoll, at: Instant) -> Readings:
         health = self.health
         health.polls += 1
-        self._failures_in_a_row, self._backoff_s, self._hurried = 0, 0.0, False
+        self._failures_in_a_row, self._backoff_s = 0, 0.0
         values = self.rules.apply(result.raw, result.faults)
         if self._counter and (reason := self._counter.fault(values[self._counter.name], result.answered_at)):
             if reason != COUNTER_UNPROVEN:
@@ -78,12 +77,6 @@ class DeviceState:
         elif repeated:
             self.due += max(0, math.ceil((now + self._backoff_s - self.due) / self._period_s)) * self._period_s
         return self._null_poll(str(error), at)
-
-    def hurry(self, now: float) -> None:
-        """A late reply shows that the device is back. Only once an outage, or a slow device would never back off."""
-        if self._backoff_s and not self._hurried:
-            self._hurried = True
-            self.due = min(self.due, now)
 
     def _null_poll(self, reason: str, at: Instant) -> Readings:
         return Readings(self.name, at, dict.fromkeys(self.device.points), dict.fromkeys(self.device.points, reason))

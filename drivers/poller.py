@@ -13,14 +13,15 @@ from config.devices import Device, Link
 from drivers.device import DeviceState
 from drivers.errors import LinkError
 from drivers.health import DeviceHealth
+from drivers.modbus.client import ModbusClient
 from drivers.modbus.reader import ModbusReader
 from drivers.probe import build_report
-from drivers.reader import Trace
+from drivers.reader import ProbeTrace, Reader
 from drivers.reading import Instant
 from drivers.report import ProbeReport
 from drivers.source import Listener
-from drivers.text.reader import PushReader
-from drivers.wiring import Wiring, connect_readers
+from drivers.text.client import TextClient
+from drivers.text.reader import PushReader, QueryReader
 
 log = logging.getLogger(__name__)
 
@@ -30,12 +31,7 @@ STUCK_AFTER_S = 10.0  # past the end of any wait that the poller chose
 
 class LinkPoller:
     def __init__(
-        self,
-        name: str,
-        link: Link,
-        devices: Mapping[str, Device],
-        listener: Listener,
-        writable: frozenset[str] = frozenset(),
+        self, name: str, link: Link, devices: Mapping[str, Device], listener: Listener, writable: frozenset[str]
     ) -> None:
         self.name = name
         self._link = link
@@ -47,14 +43,24 @@ class LinkPoller:
         self._running = False
         self._stopped = False
         self._resting_until = math.inf  # loop time
-        self._alarm: asyncio.Future[None] | None = None
         self._mistakes: set[tuple[str, type]] = set()
 
     @cached_property
-    def _wiring(self) -> Wiring:
+    def _client(self) -> ModbusClient | TextClient:
         """Made on first use, inside the event loop."""
-        devices = {name: state.device for name, state in self._states.items()}
-        return connect_readers(self._link, devices, self._on_late_reply)
+        devices = [state.device for state in self._states.values()]
+        if self._link.endpoint.protocol == "text":
+            return TextClient(self._link, pushed=any(device.pushes for device in devices))
+        return ModbusClient(self._link, {device.unit_id for device in devices})
+
+    @cached_property
+    def _readers(self) -> dict[str, Reader]:
+        return {name: self._reader_for(state.device) for name, state in self._states.items()}
+
+    def _reader_for(self, device: Device) -> Reader:
+        if isinstance(self._client, ModbusClient):
+            return ModbusReader(self._client, device)
+        return PushReader(self._client, device, self._link) if device.pushes else QueryReader(self._client, device)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -69,19 +75,19 @@ class LinkPoller:
                 state = min(states, key=due)
                 self._resting_until = max(state.due, loop.time())
                 if state.due - loop.time() > EARLY_S:
-                    await self._rest(loop, state.due - EARLY_S)
+                    await asyncio.sleep(state.due - EARLY_S - loop.time())
                     continue
                 async with self._turn:
                     await self._poll(state, loop)
         finally:
             self._running, self._stopped = False, True
-            self._wiring.port.close()
+            self._client.port.close()
 
     async def write(self, point_ref: str, value: float) -> float:
         device, _, name = point_ref.partition(".")
         if point_ref not in self._writable or device not in self._states:
             raise LinkError(f"writing to {point_ref} is not enabled")
-        state, reader = self._states[device], self._wiring.readers[device]
+        state, reader = self._states[device], self._readers[device]
         if not isinstance(reader, ModbusReader) or not state.device.points[name].can_be_written:
             raise LinkError(f"{point_ref} is not a whole holding register")
         if state.device.unit_id == 0 and self._link.endpoint.protocol != "tcp":
@@ -102,7 +108,7 @@ class LinkPoller:
 
     async def probe(self, device: str) -> ProbeReport:
         """Read a device once, between the polls if they are running, and report all that came back."""
-        state, reader, trace = self._states[device], self._wiring.readers[device], Trace()
+        state, reader, trace = self._states[device], self._readers[device], ProbeTrace()
         try:
             if self._running and isinstance(reader, PushReader):
                 result = await reader.recall(trace)
@@ -118,7 +124,7 @@ class LinkPoller:
 
     def health(self) -> list[DeviceHealth]:
         return [
-            msgspec.structs.replace(state.health, discarded=self._wiring.readers[name].discarded)
+            msgspec.structs.replace(state.health, discarded=self._readers[name].discarded)
             if state.health.polls
             else state.health
             for name, state in self._states.items()
@@ -127,7 +133,7 @@ class LinkPoller:
     def stuck(self, mono: float) -> bool:
         if self._resting_until == math.inf:
             return False
-        port = self._wiring.port
+        port = self._client.port
         overdue_s = port.loop.time() - max(self._resting_until, port.deadline)
         return overdue_s + mono - self._now().mono > STUCK_AFTER_S
 
@@ -135,10 +141,13 @@ class LinkPoller:
         state.begin_poll(loop.time())
         try:
             try:
-                result = await self._wiring.readers[state.name].read()
+                result = await self._readers[state.name].read()
             except Exception as error:
-                failure = error if isinstance(error, LinkError) else self._reader_mistake(state, error)
-                poll = state.failed(failure, self._now(), loop.time())
+                if not isinstance(error, LinkError):
+                    self._log_mistake(state, error)
+                    self._client.port.close()
+                    error = LinkError(f"internal error: {type(error).__name__}")
+                poll = state.failed(error, self._now(), loop.time())
             else:
                 # The device measured somewhere between our first request and its last reply.
                 age_s, now = loop.time() - (result.asked_at + result.answered_at) / 2, self._now()
@@ -147,35 +156,12 @@ class LinkPoller:
         except Exception as error:
             self._log_mistake(state, error)
 
-    def _reader_mistake(self, state: DeviceState, error: Exception) -> LinkError:
-        self._log_mistake(state, error)
-        self._wiring.port.close()
-        return LinkError(f"internal error: {type(error).__name__}")
-
     def _log_mistake(self, state: DeviceState, error: Exception) -> None:
         """A mistake of ours must not end polling, nor fill the journal."""
         if (state.name, type(error)) not in self._mistakes:
             self._mistakes.add((state.name, type(error)))
             log.error("unexpected error in a poll of %s; polling goes on", state.name, exc_info=error)
 
-    async def _rest(self, loop: asyncio.AbstractEventLoop, until: float) -> None:
-        self._alarm = loop.create_future()
-        timer = loop.call_at(until, self._wake)
-        try:
-            await self._alarm
-        finally:
-            timer.cancel()
-
-    def _wake(self) -> None:
-        if self._alarm and not self._alarm.done():
-            self._alarm.set_result(None)
-
-    def _on_late_reply(self, unit: int) -> None:
-        for state in self._states.values():
-            if state.device.unit_id == unit:
-                state.hurry(self._wiring.port.loop.time())
-        self._wake()
-
     def _close_if_idle(self) -> None:
         if not self._running:
-            self._wiring.port.close()
+            self._client.port.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import io
 import os
 import socket
 import termios
@@ -10,7 +11,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from config.devices import Link
 from config.endpoint import SerialLine, TcpAddress
@@ -18,15 +18,13 @@ from drivers.errors import ClosedError, LinkError, PortError
 
 MIN_OPEN_TIMEOUT_S = 2.0  # a name lookup or a USB adapter may take longer than a reply
 MAX_SILENCES = 3  # timeouts in a row with not a byte between them, after which a connection is given up
+MAX_BUSY_SPELLS = 20  # of a timeout each, for which a line may go on answering old requests
+NEVER_SILENT = "the line is never silent: noise, or another master"
+
+Handle = socket.socket | io.RawIOBase
 
 
-class Handle(Protocol):
-    def fileno(self) -> int: ...
-
-    def close(self) -> None: ...
-
-
-class Port:
+class LinkPort:
     """Opens on demand and closes at the first error. `receive` gets the bytes as they come."""
 
     def __init__(self, link: Link, receive: Callable[[bytes], None], on_open: Callable[[], None]) -> None:
@@ -47,6 +45,7 @@ class Port:
         self._failure = ""
         self._retry_at = 0.0
         self._silences = 0
+        self._bytes_heard = 0
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -126,8 +125,17 @@ class Port:
             if self.loop.time() >= self.heard_at + seconds:
                 return
             if self.heard_at + seconds > give_up:
-                raise LinkError("the line is never silent: noise, or another master")
+                raise LinkError(NEVER_SILENT)
             await self.wait(self.heard_at + seconds)
+
+    async def wait_for_lull(self, seconds: float, noise_bytes: int) -> None:
+        """Return after a spell of `seconds` without a reply. An idle RS-485 line may still give a stray byte."""
+        for _ in range(MAX_BUSY_SPELLS):
+            heard = self._bytes_heard
+            await self.listen(seconds)
+            if self._bytes_heard - heard <= noise_bytes:
+                return
+        raise LinkError(NEVER_SILENT)
 
     async def listen(self, seconds: float) -> None:
         deadline = self.loop.time() + seconds
@@ -178,6 +186,7 @@ class Port:
         if data:
             self.heard_at = self.loop.time()
             self._silences = 0
+            self._bytes_heard += len(data)
             self._receive(data)
             self._wake()
         else:

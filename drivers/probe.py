@@ -10,7 +10,7 @@ from config.endpoint import SerialLine
 from drivers.device import DeviceState
 from drivers.errors import LinkError
 from drivers.modbus.codec import decode
-from drivers.reader import Pass, Trace
+from drivers.reader import ProbeTrace, RawPoll
 from drivers.report import PointReport, ProbeReport, settings_digest
 
 SMALLEST_FLOAT, LARGEST_FLOAT = 1e-6, 1e7  # that a plant instrument gives in a sensible unit
@@ -33,7 +33,7 @@ HINTS = {
 }
 
 
-def build_report(state: DeviceState, link: Link, trace: Trace, outcome: Pass | LinkError) -> ProbeReport:
+def build_report(state: DeviceState, link: Link, trace: ProbeTrace, outcome: RawPoll | LinkError) -> ProbeReport:
     device = state.device
     report = ProbeReport(
         device=state.name,
@@ -81,7 +81,7 @@ def _source(point: Point) -> str:
     return f"{point.table} {point.address} {point.type} {point.order if point.bit is None else f'bit {point.bit}'}"
 
 
-def _silence_hint(state: DeviceState, link: Link, trace: Trace) -> str:
+def _silence_hint(state: DeviceState, link: Link, trace: ProbeTrace) -> str:
     protocol, carrier = link.endpoint
     if any(exchange.reply for exchange in trace.exchanges) and protocol != "text":
         return "it answers some requests and ignores this one: check its addresses, or lower max_registers"

@@ -69,7 +69,7 @@ class DeviceRules:
         return values
 
 
-class CounterWatch:
+class ScanCounter:
     """A stopped PLC goes on serving its last registers. They count only while its counter is seen to move."""
 
     def __init__(self, name: str, device: Device) -> None:

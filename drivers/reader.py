@@ -14,7 +14,7 @@ class Exchange(msgspec.Struct, kw_only=True):
     seconds: float | None = None
 
 
-class Pass(msgspec.Struct, gc=False):
+class RawPoll(msgspec.Struct, gc=False):
     """Each point is in `raw`, as the device gave it, or in `faults`."""
 
     raw: dict[str, float]
@@ -23,7 +23,7 @@ class Pass(msgspec.Struct, gc=False):
     answered_at: float = 0.0
 
 
-class Trace(msgspec.Struct):
+class ProbeTrace(msgspec.Struct):
     """What a probe wants to know beyond the values."""
 
     exchanges: list[Exchange] = []
@@ -34,5 +34,5 @@ class Reader(Protocol):
     @property
     def discarded(self) -> int: ...
 
-    async def read(self, trace: Trace | None = None) -> Pass:
+    async def read(self, trace: ProbeTrace | None = None) -> RawPoll:
         """Raises LinkError where the device as a whole cannot be read."""

@@ -1,32 +1,29 @@
 """One Modbus exchange at a time on a link, with no reply ever taken for the answer to another request."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Collection
 
 from config.devices import Link
 from config.endpoint import SerialLine
 from drivers.errors import ClosedError, LinkError, RefusedError, SilenceError
 from drivers.modbus.framing import SHORTEST_RTU, AsciiFraming, Framing, RtuFraming, TcpFraming
-from drivers.modbus.ledger import Ledger
-from drivers.modbus.requests import EXCEPTION_FLAG, EXCEPTIONS, NOT_REACHED, Request, fits
-from drivers.port import Port
+from drivers.modbus.requests import EXCEPTION_FLAG, EXCEPTIONS, NOT_REACHED, ModbusRequest, fits
+from drivers.modbus.unanswered import UnansweredRequests, outvoted
+from drivers.port import LinkPort
 
-FIRST_CONTACT_S = 0.1
 SILENCE_BITS = 3.5 * 11  # between frames: three and a half characters
 MIN_SILENCE_S = 0.00175  # above 19200 baud
-OUT_OF_STEP = "two replies fit one request, so neither is used"
 
 
 class ModbusClient:
-    """A `fence` is a harmless read whose reply has another shape than the request's: it proves the line is in step."""
+    """A `fence` is a harmless read whose reply has another shape than the request's: it overtakes what is queued."""
 
-    def __init__(self, link: Link, units: Collection[int], on_late_reply: Callable[[int], None]) -> None:
-        self.port = Port(link, self._receive, self._on_open)
+    def __init__(self, link: Link, units: Collection[int]) -> None:
+        self.port = LinkPort(link, self._receive, self._on_open)
         self.discarded: Counter[int] = Counter()  # by unit
         self.asked_at = self.answered_at = 0.0  # loop times of the last request that was answered
+        self.in_step = False  # whether every reply that may come is one that we have counted
         self._link = link
-        self._on_late_reply = on_late_reply
         protocol = link.endpoint.protocol
         self._numbered = protocol == "tcp"
         self._framing: Framing = (
@@ -36,66 +33,78 @@ class ModbusClient:
         silence_s = max(SILENCE_BITS / carrier.baud, MIN_SILENCE_S) if isinstance(carrier, SerialLine) else 0.0
         self._gap_s = max(link.gap_s, silence_s)
         self._byte_s = self.port.character_s * (2 if protocol == "ascii" else 1)
-        self._ledgers = {unit: Ledger() for unit in units}
-        self._strangers = set() if self._numbered else set(units)  # not heard from since we started
+        self._unanswered = {unit: UnansweredRequests(link.timeout_s) for unit in units}
         self._echoes: bool | None = None  # unknown until a reply has come with or without an echo
         self._quiet_until = 0.0
         self._buffer = bytearray()
         # The exchange in progress.
         self._transaction = 0
-        self._request: Request | None = None
+        self._request: ModbusRequest | None = None
         self._reply: bytes | None = None
         self._reply_numbered = False
         self._echo = b""
         self._misfit = ""
 
-    @property
-    def may_take_echo_for_reply(self) -> bool:
-        return not self._numbered and self._echoes is None
-
-    async def read(self, request: Request, fence: Request) -> bytes:
-        """The data of the reply."""
+    async def read(self, request: ModbusRequest, fence: ModbusRequest) -> list[bytes]:
+        """The data of enough replies for their median to be believed. On a healthy line that is one."""
         was_open = self.port.is_open
         try:
-            return (await self.ask(request, fence))[3:]
+            return await self._read(request, fence)
         except ClosedError:
             if not was_open:
                 raise
         # Some servers drop a connection when it idles, or after each reply. A read may be repeated; a write never is.
-        return (await self.ask(request, fence))[3:]
+        return await self._read(request, fence)
 
-    async def ask(self, request: Request, fence: Request) -> bytes:
-        """Send `request` once and return its reply."""
-        port, unit = self.port, request.shape[0]
-        ledger = self._ledgers[unit]
-        if not port.is_open:
-            await port.open()
-        # Also with transaction ids: a gateway may put the present id on a late reply from its serial side.
-        while ledger.unsettled and ledger.blocks(request, port.loop.time()):
+    async def write(self, request: ModbusRequest, fence: ModbusRequest) -> None:
+        await self._clear_way(request, fence)
+        await self._ask(request)
+
+    async def _read(self, request: ModbusRequest, fence: ModbusRequest) -> list[bytes]:
+        while not (self.port.is_open and self.in_step):
+            await (self._get_in_step(request) if self.port.is_open else self.port.open())
+        await self._clear_way(request, fence)
+        rivals = self._unanswered[request.shape[0]].rivals(request, self.port.loop.time())
+        replies = [await self._ask(request)]
+        while rivals and not self._reply_numbered and not outvoted(rivals, replies):
+            replies.append(await self._ask(request))
+        return replies
+
+    async def _get_in_step(self, request: ModbusRequest) -> None:
+        """Whoever had the line before may have left any requests open: hear it speak, then let it fall silent."""
+        silence_s, discarded = self._link.timeout_s, self.discarded.total()
+        try:
+            try:
+                await self._exchange(request)
+                if self._reply_numbered:  # only a gateway can be behind, and a second reply shows its line's pace
+                    await self._exchange(request)
+                    silence_s = min(silence_s, 3 * (self.port.heard_at - self.port.sent_at))
+            except SilenceError:
+                if self.discarded.total() == discarded:
+                    raise
+            await self.port.wait_for_lull(silence_s, noise_bytes=SHORTEST_RTU - 1)
+        except ClosedError:
+            if not self._reply_numbered:  # or it is a server that takes one request for each connection
+                raise
+        self.in_step = True
+
+    async def _clear_way(self, request: ModbusRequest, fence: ModbusRequest) -> None:
+        """Also with transaction ids: a gateway may put the present id on a late reply from its serial side."""
+        unanswered = self._unanswered[request.shape[0]]
+        while unanswered.queued and unanswered.blocks(request, self.port.loop.time()):
             await self._exchange(fence)
+
+    async def _ask(self, request: ModbusRequest) -> bytes:
         reply = await self._exchange(request)
-        self.asked_at, self.answered_at = port.sent_at, port.heard_at
-        if not self._reply_numbered:
-            await self._confirm(request, fence)
+        self.asked_at, self.answered_at = self.port.sent_at, self.port.heard_at
+        if not self.in_step:
+            raise LinkError("a reply came that no request explains, so none is used")
         if reply[1] & EXCEPTION_FLAG:
             raise RefusedError(f"{request.label} refused: {_exception_text(reply[2])}", reply[2])
-        return reply
+        return reply[3:]
 
-    async def _confirm(self, request: Request, fence: Request) -> None:
-        """Where the reply might be an old one, the true one is still to come: see that it does not."""
-        unit = request.shape[0]
-        discarded = self.discarded[unit]
-        if unit in self._strangers:  # the program that had the line before us may have left requests open
-            await self.port.listen(min(self._link.timeout_s, FIRST_CONTACT_S) + request.reply_size * self._byte_s)
-        elif self._ledgers[unit].doubts(request, self.port.loop.time()):
-            with suppress(SilenceError):
-                await self._exchange(fence)
-        if self.discarded[unit] > discarded:
-            raise LinkError(OUT_OF_STEP)
-        self._strangers.discard(unit)
-
-    async def _exchange(self, request: Request) -> bytes:
-        port, ledger = self.port, self._ledgers[request.shape[0]]
+    async def _exchange(self, request: ModbusRequest) -> bytes:
+        port, unanswered = self.port, self._unanswered[request.shape[0]]
         if not self._numbered or self._gap_s:
             await port.listen(self._quiet_until - port.loop.time())
             await port.wait_for_silence(self._gap_s)
@@ -105,18 +114,18 @@ class ModbusClient:
             self._buffer.clear()
             # An echo is looked for even where none is expected, unless a true reply could be mistaken for it.
             self._echo = b"" if self._echoes is False and self._framing.split(bytearray(frame)) else frame
-        was_in_step = not ledger.unsettled
+        was_answering = not unanswered.queued
         self._request, self._reply, self._misfit = request, None, ""
         try:
-            ledger.add(request, port.loop.time())
+            unanswered.add(request, port.loop.time())
             port.send(frame)
             deadline = port.sent_at + self._link.timeout_s + (len(frame) + request.reply_size) * self._byte_s
             while (reply := self._reply) is None:
                 if not await port.wait(deadline):
-                    raise self._timed_out(was_in_step)
+                    raise self._timed_out(was_answering)
         except ClosedError:
             if self._numbered:  # its reply went with the connection
-                ledger.withdraw(request)
+                unanswered.withdraw(request)
             raise
         finally:
             self._request, self._echo = None, b""
@@ -124,8 +133,8 @@ class ModbusClient:
             raise LinkError(_exception_text(reply[2]))
         return reply
 
-    def _timed_out(self, was_in_step: bool) -> SilenceError:
-        if was_in_step and not self._numbered:  # do not talk over a reply that is only a little late
+    def _timed_out(self, was_answering: bool) -> SilenceError:
+        if was_answering and not self._numbered:  # do not talk over a reply that is only a little late
             self._quiet_until = self.port.loop.time() + self._link.timeout_s
         if self._misfit:
             seen = f" ({self._misfit})"
@@ -141,6 +150,7 @@ class ModbusClient:
     def _on_open(self) -> None:
         self._buffer.clear()
         self._echoes = self._link.echo or None
+        self.in_step &= self._numbered
 
     def _receive(self, data: bytes) -> None:
         self._buffer += data
@@ -165,33 +175,19 @@ class ModbusClient:
 
     def _on_frame(self, transaction: int, message: bytes) -> None:
         request, unit = self._request, message[0]
-        if request is None:
-            self._on_stray(message)
-        elif not fits(request, message):
-            if transaction in (0, self._transaction):
-                self._misfit = "only a reply of another unit, function or length"
-            self._on_stray(message)
-        elif self._reply is None and transaction in (0, self._transaction):
-            self._reply, self._reply_numbered = message, transaction != 0
-            if not _not_reached(message):  # the device behind a gateway may yet answer
-                self._ledgers[unit].settle(message, self.port.heard_at)
-            if self._echo and not self._link.echo:
-                self._echoes = False
-        else:  # a stale id, which must not settle the request that is waiting, or the second of two candidates
-            self.discarded[unit] += 1
-            if transaction == 0:
-                self._request, self._reply, self._misfit = None, None, OUT_OF_STEP
-                self._ledgers[unit].doubt(request.shape, self.port.heard_at)
-
-    def _on_stray(self, message: bytes) -> None:
-        unit = message[0]
-        ledger = self._ledgers.get(unit)
-        self.discarded[self._request.shape[0] if self._request and not ledger else unit] += 1
-        if ledger and not _not_reached(message):
-            if ledger.settle(message, self.port.heard_at):
-                self._on_late_reply(unit)
-            else:
-                ledger.doubt(message[:3], self.port.heard_at)
+        unanswered, is_present = self._unanswered.get(unit), transaction in (0, self._transaction)
+        # A stale id must not settle the request that is waiting, and the device behind a gateway may yet answer.
+        counts = (is_present or not request) and not _not_reached(message)
+        if unanswered and counts and not unanswered.settle(message) and not transaction:
+            self.in_step = False
+        if request and is_present and self._reply is None:
+            if fits(request, message):
+                self._reply, self._reply_numbered = message, transaction != 0
+                if self._echo and not self._link.echo:
+                    self._echoes = False
+                return
+            self._misfit = "only a reply of another unit, function or length"
+        self.discarded[request.shape[0] if request and not unanswered else unit] += 1
 
 
 def _not_reached(reply: bytes) -> bool:

@@ -5,8 +5,8 @@ RTU one waits for whatever length noise seems to announce, so those two are cut 
 """
 
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Container
-from typing import Protocol
 
 from pymodbus.framer.base import FramerAscii, FramerRTU, FramerSocket
 
@@ -20,19 +20,19 @@ _MBAP = struct.Struct(">HHH")
 _READS = frozenset(READ_FUNCTIONS.values())
 
 
-class Framing(Protocol):
-    def encode(self, message: bytes, transaction: int) -> bytes: ...
+class Framing(ABC):
+    _framer: FramerSocket | FramerRTU | FramerAscii
 
+    def encode(self, message: bytes, transaction: int) -> bytes:
+        return self._framer.intern_encode(message, transaction)
+
+    @abstractmethod
     def split(self, buffer: bytearray) -> list[Frame]:
         """Take the whole frames, and any noise before them, out of `buffer`."""
 
 
-class TcpFraming:
-    def __init__(self) -> None:
-        self._framer = FramerSocket(False, None)
-
-    def encode(self, message: bytes, transaction: int) -> bytes:
-        return self._framer.intern_encode(message, transaction)
+class TcpFraming(Framing):
+    _framer = FramerSocket(False, None)
 
     def split(self, buffer: bytearray) -> list[Frame]:
         """Raises LinkError where the stream is not Modbus TCP, as nothing marks the start of the next frame."""
@@ -49,15 +49,12 @@ class TcpFraming:
         return frames
 
 
-class RtuFraming:
+class RtuFraming(Framing):
     """Goes by length and CRC, since USB adapters and networks do not keep the silence between frames."""
 
     def __init__(self, units: Container[int]) -> None:
         self._units = units
         self._framer = FramerRTU(False, None)
-
-    def encode(self, message: bytes, transaction: int) -> bytes:
-        return self._framer.intern_encode(message, transaction)
 
     def split(self, buffer: bytearray) -> list[Frame]:
         frames = []
@@ -85,12 +82,8 @@ class RtuFraming:
         return 3 if function & EXCEPTION_FLAG else 0
 
 
-class AsciiFraming:
-    def __init__(self) -> None:
-        self._framer = FramerAscii(False, None)
-
-    def encode(self, message: bytes, transaction: int) -> bytes:
-        return self._framer.intern_encode(message, transaction)
+class AsciiFraming(Framing):
+    _framer = FramerAscii(False, None)
 
     def split(self, buffer: bytearray) -> list[Frame]:
         frames: list[Frame] = []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from config.devices import BIT_TABLES, Device, Point, Table
 from drivers.modbus.codec import BlockDecoder
-from drivers.modbus.requests import Request, read_request
+from drivers.modbus.requests import ModbusRequest, read_request
 
 MAX_BITS = 2000
 
@@ -18,7 +18,7 @@ class Span(NamedTuple):
     name: str
 
 
-class Block:
+class ReadBlock:
     """Neighbouring points that share a request."""
 
     def __init__(self, device: Device, spans: Sequence[Span]) -> None:
@@ -29,7 +29,7 @@ class Block:
         self.request = read_request(device.unit_id, self.table, self.start, self.count)
         self.decoder = BlockDecoder([(span.start - self.start, span.name, device.points[span.name]) for span in spans])
 
-    def halves(self) -> list["Block"]:
+    def halves(self) -> list["ReadBlock"]:
         """Two blocks in its place, cut at a gap if it has any; none where all its points share one place."""
         pairs = list(enumerate(pairwise(self.spans), 1))
         at_gaps = [index for index, (before, after) in pairs if after.start > before.end]
@@ -37,10 +37,10 @@ class Block:
         if not cuts:
             return []
         middle = cuts[len(cuts) // 2]
-        return [Block(self._device, self.spans[:middle]), Block(self._device, self.spans[middle:])]
+        return [ReadBlock(self._device, self.spans[:middle]), ReadBlock(self._device, self.spans[middle:])]
 
 
-def plan_blocks(device: Device) -> list[Block]:
+def plan_blocks(device: Device) -> list[ReadBlock]:
     """No point is split, no request passes the device's limit, and no gap over `max_gap` is read."""
     groups: list[list[Span]] = []
     end = 0
@@ -58,14 +58,14 @@ def plan_blocks(device: Device) -> list[Block]:
         else:
             groups.append([span])
             end = span.end
-    return [Block(device, spans) for spans in groups]
+    return [ReadBlock(device, spans) for spans in groups]
 
 
-def point_block(device: Device, name: str) -> Block:
-    return Block(device, _spans({name: device.points[name]}))
+def point_block(device: Device, name: str) -> ReadBlock:
+    return ReadBlock(device, _spans({name: device.points[name]}))
 
 
-def choose_fence(block: Block, others: Iterable[Block]) -> Request:
+def choose_fence(block: ReadBlock, others: Iterable[ReadBlock]) -> ModbusRequest:
     """A short read whose reply cannot be mistaken for `block`'s, of mapped addresses where the map allows."""
     unit = block.request.shape[0]
     for candidate in chain([block], islice(others, 8)):

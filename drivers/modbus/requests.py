@@ -24,25 +24,25 @@ EXCEPTIONS = {
 }
 
 
-class Request(NamedTuple):
+class ModbusRequest(NamedTuple):
     message: bytes
     shape: bytes  # how the reply starts: all that a serial line offers to tell one reply from another
     reply_size: int
     label: str
 
 
-def read_request(unit: int, table: Table, address: int, count: int) -> Request:
+def read_request(unit: int, table: Table, address: int, count: int) -> ModbusRequest:
     function = READ_FUNCTIONS[table]
     size = (count + 7) // 8 if table in BIT_TABLES else 2 * count
     label = f"{table} {address}" if count == 1 else f"{table} {address}-{address + count - 1}"
-    return Request(_message(unit, function, address, count), bytes([unit, function, size]), 3 + size, label)
+    return ModbusRequest(_message(unit, function, address, count), bytes([unit, function, size]), 3 + size, label)
 
 
-def write_request(unit: int, address: int, data: bytes, *, multiple: bool) -> Request:
+def write_request(unit: int, address: int, data: bytes, *, multiple: bool) -> ModbusRequest:
     registers = struct.unpack(f">{len(data) // 2}H", data)
     function = WRITE_MANY if multiple or len(registers) > 1 else WRITE_ONE
     message = _message(unit, function, address, len(registers), registers)
-    return Request(message, message[:6], 6, f"the write to holding {address}")
+    return ModbusRequest(message, message[:6], 6, f"the write to holding {address}")
 
 
 def _message(unit: int, function: int, address: int, count: int, registers: tuple[int, ...] = ()) -> bytes:
@@ -51,7 +51,7 @@ def _message(unit: int, function: int, address: int, count: int, registers: tupl
     return pdu.to_bytes()
 
 
-def fits(request: Request, reply: bytes) -> bool:
+def fits(request: ModbusRequest, reply: bytes) -> bool:
     """Whether `reply` could be the answer to `request`."""
     if reply.startswith(request.shape):
         return len(reply) == request.reply_size

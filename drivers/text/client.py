@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from config.devices import Link
 from drivers.errors import LinkError, SilenceError
-from drivers.port import Port
+from drivers.port import LinkPort
 from drivers.text.lines import LineFramer
 
 DOUBT_S = 60.0  # after a lost or extra line, how long each poll must prove that it is in step
@@ -15,7 +15,7 @@ MAX_WAITING_LINES = 256
 TYPICAL_LINE_BYTES = 128  # the time that these take on a slow line is added to the timeout
 
 
-class Reply(NamedTuple):
+class TextReply(NamedTuple):
     line: bytes
     asked_at: float  # loop times
     answered_at: float
@@ -24,38 +24,38 @@ class Reply(NamedTuple):
 class TextClient:
     """A reply does not say what it answers, so one late line would shift every later answer by one query.
 
-    After a timeout, the first reply is thrown away and the line must fall silent. Shifted answers always leave one
-    reply over, so for a while longer a poll counts only if no further line follows it.
+    After opening or a timeout, the first reply is thrown away and the line must fall silent. Shifted answers always
+    leave one reply over, so for a while after a fault a poll counts only if no further line follows it.
     """
 
     def __init__(self, link: Link, *, pushed: bool) -> None:
-        self.port = Port(link, self._receive, self._on_open)
+        self.port = LinkPort(link, self._receive, self._on_open)
         self._link = link
         self._pushed = pushed
         self._deadline_s = link.timeout_s + TYPICAL_LINE_BYTES * self.port.character_s
         self._framer = LineFramer(self._deadline_s)
         self._lines: deque[tuple[bytes, float]] = deque(maxlen=MAX_WAITING_LINES)
         self._unwanted = 0
-        self._owed = False  # a query was left unanswered
-        self._proven = False
+        self._owed = False  # a query of ours was left unanswered
+        self._in_step = False  # whoever had the line before us may have left some too
         self._doubt_until = 0.0
 
     @property
     def discarded(self) -> int:
         return self._unwanted + self._framer.dropped
 
-    async def ask(self, queries: Sequence[bytes]) -> list[Reply]:
+    async def ask(self, queries: Sequence[bytes]) -> list[TextReply]:
         """The reply to each query, to be believed once `confirm` has passed them."""
         if not self.port.is_open:
             await self.port.open()
         await self._settle()
-        if self._owed:
+        if self._owed or not self._in_step:
             await self._exchange(queries[0])
-            self._unwanted += 1
-            await self.port.listen(self._deadline_s)
+            await self.port.wait_for_lull(self._deadline_s, noise_bytes=0)
+            self._unwanted += self._owed
             await self._settle()
-            self._owed = False
-        replies: list[Reply] = []
+            self._owed, self._in_step = False, True
+        replies: list[TextReply] = []
         for query in queries:
             if replies:
                 await self.port.wait_for_silence(self._link.gap_s)
@@ -63,13 +63,12 @@ class TextClient:
             replies.append(await self._exchange(query))
         return replies
 
-    async def confirm(self, replies: Sequence[Reply], *, suspect: bool) -> None:
+    async def confirm(self, replies: Sequence[TextReply], *, suspect: bool) -> None:
         """Raises LinkError if another line follows `replies`. Waits for one only where there is cause for doubt."""
-        if suspect or not self._proven or self.port.loop.time() < self._doubt_until:
+        if suspect or self.port.loop.time() < self._doubt_until:
             slowest_s = max(reply.answered_at - reply.asked_at for reply in replies)
             await self.port.listen(min(MIN_LISTEN_S + 2 * slowest_s, self._deadline_s))
         self._expect_no_more()
-        self._proven = True
 
     async def next_line(self, deadline: float) -> tuple[bytes, float] | None:
         """The next line and the loop time of its end, or None at the deadline."""
@@ -81,7 +80,7 @@ class TextClient:
                 return None
         return self._lines.popleft()
 
-    async def _exchange(self, query: bytes) -> Reply:
+    async def _exchange(self, query: bytes) -> TextReply:
         owed, self._owed = self._owed, True
         self.port.send(query)
         deadline = self.port.sent_at + self._deadline_s
@@ -92,7 +91,7 @@ class TextClient:
             line, heard_at = self._lines.popleft()
             if line.strip() != query.strip():  # or it is the echo of the query
                 self._owed = owed
-                return Reply(line, self.port.sent_at, heard_at)
+                return TextReply(line, self.port.sent_at, heard_at)
 
     def _timed_out(self, query: bytes) -> SilenceError:
         seen = " (bytes came, but no line end)" if self._framer.in_line else ""
@@ -116,7 +115,7 @@ class TextClient:
 
     def _on_open(self) -> None:
         self._framer.restart(spoiled=self._pushed)  # we may have joined in the middle of a line
-        self._proven = False
+        self._in_step = False
 
     def _receive(self, data: bytes) -> None:
         for line in self._framer.feed(data, self.port.heard_at):

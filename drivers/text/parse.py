@@ -3,7 +3,7 @@
 import re
 
 from config.devices import Device, Point
-from drivers.reader import Pass
+from drivers.reader import RawPoll
 
 _NUMBER = re.compile(r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*([^\s0-9.,;+-]\S*)?")
 _SCPI_NO_VALUE = 9.9e37  # SCPI says 9.9E37 for an overflow and 9.91E37 for not a number
@@ -19,7 +19,7 @@ class LineParser:
             for name, point in points.items()
         ]
 
-    def parse_into(self, result: Pass, line: bytes) -> None:
+    def parse_into(self, result: RawPoll, line: bytes) -> None:
         try:
             text = self._checked(line).decode(errors="replace").strip()
             fields = text.split(None if self._device.separator == " " else self._device.separator)

@@ -2,7 +2,7 @@
 
 from config.devices import Device, Link, Point
 from drivers.errors import LinkError, SilenceError
-from drivers.reader import Exchange, Pass, Trace
+from drivers.reader import Exchange, ProbeTrace, RawPoll
 from drivers.text.client import TextClient
 from drivers.text.parse import LineParser, with_unit_id
 
@@ -22,9 +22,9 @@ class QueryReader:
     def discarded(self) -> int:
         return self._client.discarded
 
-    async def read(self, trace: Trace | None = None) -> Pass:
+    async def read(self, trace: ProbeTrace | None = None) -> RawPoll:
         replies = await self._client.ask(self._queries)
-        result = Pass({}, {}, replies[0].asked_at, replies[-1].answered_at)
+        result = RawPoll({}, {}, replies[0].asked_at, replies[-1].answered_at)
         for query, parser, (line, asked_at, answered_at) in zip(self._queries, self._parsers, replies, strict=True):
             parser.parse_into(result, line)
             if trace is not None:
@@ -52,7 +52,7 @@ class PushReader:
     def discarded(self) -> int:
         return self._client.discarded + self._passed_over
 
-    async def read(self, trace: Trace | None = None) -> Pass:
+    async def read(self, trace: ProbeTrace | None = None) -> RawPoll:
         deadline = self._client.port.loop.time() + self._patience_s
         seen = ""
         try:
@@ -68,14 +68,14 @@ class PushReader:
             self._latest = error
             raise
 
-    async def recall(self, trace: Trace) -> Pass:
+    async def recall(self, trace: ProbeTrace) -> RawPoll:
         """The outcome of the last `read`, for a probe that must not take a line away from the poller."""
         if isinstance(self._latest, LinkError):
             raise LinkError(str(self._latest))
         return self._parse(*self._latest, trace)
 
-    def _parse(self, line: bytes, heard_at: float, trace: Trace | None) -> Pass:
-        result = Pass({}, {}, heard_at, heard_at)
+    def _parse(self, line: bytes, heard_at: float, trace: ProbeTrace | None) -> RawPoll:
+        result = RawPoll({}, {}, heard_at, heard_at)
         self._parser.parse_into(result, line)
         if trace is not None:
             trace.exchanges[:] = [Exchange(request="pushed line", reply=line.decode(errors="replace"))]

@@ -20,6 +20,7 @@ from drivers.reading import Instant
 from drivers.source import Listener, source_for
 
 WALL_OFFSET = 1.8e9
+TO_GET_IN_STEP = {"tcp": 2, "rtu": 1, "ascii": 1}  # requests before the first poll
 
 
 class SkippingSelector(selectors.PollSelector):

@@ -1,11 +1,11 @@
 """No reply is taken for the answer to another request."""
 
-import random
 from asyncio import sleep
 
 import pytest
 
-from tests.drivers.instruments import NEVER, Modbus, with_crc
+from tests.drivers.harsh_line import Gateway, faulty_polls, polls_across_kills
+from tests.drivers.instruments import NEVER, Modbus
 from tests.drivers.plant import Pty, Watch, clock, in_skipped_time, polling
 
 BLOCKS = {0: 111, 1: 111, 100: 222, 101: 222}
@@ -47,7 +47,7 @@ async def test_a_late_serial_reply_is_never_the_next_answer(scheme, late_s, mann
         plc.delay_once(late_s, lambda request: request.address == 0)
         await sleep(late_s + 0.05)
         fell_quiet = clock()
-        await sleep(11 if scheme == "rtu+tcp" and late_s > 1 else 5 * TIMEOUT_S)  # its connection was given up
+        await sleep(11 if late_s > 1 else 5 * TIMEOUT_S)  # it was backed off
     assert None in watch.values("a")
     assert_never_mixed(watch)
     assert watch.good_times()[-1] > fell_quiet
@@ -63,7 +63,7 @@ async def test_a_reply_out_of_order_is_caught_wherever_it_lands(address):
             plc.delay_once(0.45 + step * 0.0013, lambda request: (request.address, request.count) == (address, 2))
             await sleep(0.5)
     assert_never_mixed(watch)
-    assert any("two replies" in poll.faults.get("a", "") for poll in watch.polls)
+    assert watch.health().discarded == watch.health().failures > 5
 
 
 @pytest.mark.parametrize("late_s", [0.3, 0.402, 0.7])
@@ -128,11 +128,6 @@ async def test_a_tcp_server_that_numbers_every_reply_zero(late_s):
 
 @in_skipped_time
 async def test_a_gateway_that_puts_the_present_id_on_a_late_reply():
-    class Gateway(Modbus):
-        def receive(self, data, send):
-            self.present = data[:2]
-            super().receive(data, lambda reply: send(self.present + reply[2:]))
-
     plc = Gateway("tcp", BLOCKS)
     plc.delay_once(0.3, lambda request: request.address == 100)
     async with polling("tcp", plc, FAST) as watch:
@@ -141,19 +136,78 @@ async def test_a_gateway_that_puts_the_present_id_on_a_late_reply():
     assert watch.values("b")[-1] == 222
 
 
+@pytest.mark.parametrize("manner", ["queueing", "deaf", "reordering"])
+@pytest.mark.parametrize("scheme", ["rtu", "ascii", "rtu+tcp", "tcp", "serial", "serial+tcp"])
 @in_skipped_time
-async def test_a_reply_owed_to_the_previous_run_is_not_believed():
-    plc = Modbus("rtu", BLOCKS)
-    plc.delay_once(0.15, lambda request: request.address == 100)
+async def test_replies_owed_to_earlier_runs_are_never_believed(scheme, manner):
+    for seed in range(3):
+        verdicts = await polls_across_kills(scheme, manner, seed, lives=8)
+        assert verdicts["right"]
+        assert not verdicts["wrong"]
+
+
+def left_open(plc, wire, *requests):
+    """As by a program that was killed."""
+    for unit, address, count in requests:
+        plc.receive(plc.frame(bytes([unit, 3, 0, address, 0, count])), wire.send)
+
+
+@pytest.mark.parametrize("delay_s", [0.01, 0.12, 0.199])
+@pytest.mark.parametrize("scheme", ["rtu", "ascii"])
+@in_skipped_time
+async def test_neither_a_probe_nor_a_write_takes_an_inherited_reply(scheme, delay_s):
+    plc = Modbus(scheme, BLOCKS)
+    plc.delay = lambda request: delay_s
     pty = Pty(plc)
-    async with Watch(pty.url("rtu"), FAST).running():
-        await sleep(0.2)
-    async with Watch(pty.url("rtu"), FAST).running() as watch:
-        await sleep(1)
+    source = Watch(pty.url(scheme), FAST, writable=["d.a"]).poller
+    inherited = [(1, 100, 1), (1, 100, 2), (1, 100, 2), (1, 100, 1), (1, 100, 1)]
+    left_open(plc, pty, *inherited)
+    assert [point.value for point in (await source.probe("d")).points] == [111, 111, 222, 222]
+    left_open(plc, pty, *inherited)
+    assert await source.write("d.a", 7) == 7
+    pty.close()
+    assert len(plc.writes) == 1
+
+
+@pytest.mark.parametrize("stall_s", [0.3, 0.55, 0.9, 5])
+@in_skipped_time
+async def test_a_unit_that_was_stalled_on_an_inherited_request_is_not_misread(stall_s):
+    plc = Modbus("rtu", BLOCKS)
+    plc.delay = lambda request: 0.05
+    plc.delay_once(stall_s, lambda request: True)
+    pty = Pty(plc)
+    left_open(plc, pty, (1, 100, 2))
+    async with Watch(pty.url("rtu"), FAST, retry_max_s=0.5).running() as watch:
+        await sleep(stall_s + 3)
     pty.close()
     assert_never_mixed(watch)
-    assert watch.values("a")[0] is None
-    assert watch.values("a")[-1] == 111
+    assert watch.values("b")[-1] == 222
+
+
+@in_skipped_time
+async def test_a_healthy_line_of_many_units_pays_one_timeout_and_one_request_despite_stray_bytes():
+    plc, began = Modbus("rtu", BLOCKS), clock()
+    async with polling("rtu", plc, {f"d{unit}": f"unit_id = {unit}{POINTS}" for unit in range(1, 9)}) as watch:
+        for _ in range(25):
+            await sleep(0.1)
+            watch.wire.send(b"\xff")
+    assert watch.good_times("d1")[0] - began < TIMEOUT_S + 0.02
+    assert [poll.faults for poll in watch.polls] == [{}] * 24
+    assert len(plc.requests) == 1 + 2 * 24
+
+
+@in_skipped_time
+async def test_values_that_never_repeat_are_still_read_after_a_lost_request():
+    plc = Modbus("rtu", BLOCKS)
+    plc.alter = lambda request, message: message[:-2] + len(plc.requests).to_bytes(2)
+    async with polling("rtu", plc, FAST) as watch:
+        await sleep(0.5)
+        plc.delay_once(NEVER, lambda request: True)
+        await sleep(2)
+    counts = watch.values("a2")
+    counts.remove(None)
+    assert counts == sorted(set(counts))
+    assert len(counts) > 30
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "rtu"])
@@ -179,30 +233,12 @@ async def test_a_tcp_frame_that_breaks_off_is_not_completed_by_the_next():
     assert watch.values("a").count(None) == 1
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("scheme", ["rtu", "tcp", "rtu+tcp"])
+@pytest.mark.parametrize(
+    ("scheme", "manner"),
+    [("rtu", "queueing"), ("rtu", "deaf"), ("rtu", "reordering"), ("rtu+tcp", "reordering"), ("tcp", "reordering")],
+)
 @in_skipped_time
-async def test_random_delays_losses_and_noise_never_give_a_wrong_or_old_value(scheme, seed):
-    chance = random.Random(seed)
-    plc = Modbus(scheme, BLOCKS, manner=["queueing", "deaf"][seed % 2])
-    plc.delay = lambda request: chance.choices([0.002, 0.19, NEVER, chance.uniform(0.2, 1.5)], [85, 3, 5, 7])[0]
-
-    def stamp(request, message):
-        plc.holding[1] = round(100 * (clock() - started))
-        return plc.serve(request, message)
-
-    def noisy(message, transaction):
-        frame = bytearray(with_crc(message))
-        if chance.random() < 0.05:
-            frame[chance.randrange(len(frame))] ^= 1 << chance.randrange(8)
-        return chance.randbytes(chance.choice([0, 0, 0, 1, 3])) + frame
-
-    plc.alter, started = stamp, clock()
-    if scheme != "tcp":
-        plc.frame = noisy
-    async with polling(scheme, plc, FAST, retry_max_s=0.5) as watch:
-        await sleep(15)
-    assert_never_mixed(watch)
-    good = [poll for poll in watch.polls if not poll.faults]
-    assert len(good) > 10
-    assert all(poll.values["a2"] / 100 > poll.at.mono - started - 2 * TIMEOUT_S for poll in good)
+async def test_random_delays_losses_and_noise_never_give_a_wrong_or_old_value(scheme, manner):
+    verdicts = await faulty_polls(scheme, manner, seed=0, seconds=120)
+    assert set(verdicts) == {"right", "null"}
+    assert verdicts["right"] > 10

@@ -41,7 +41,7 @@ async def read_and_write(program, scheme):
         try:
             port = int(server.stdout.readline())
             url = ours.url("rtu") if scheme == "rtu" else f"tcp://127.0.0.1:{port}"
-            watch = Watch(url, POINTS, writable=["d.setpoint", "d.wide"], timeout_s=30)
+            watch = Watch(url, POINTS, writable=["d.setpoint", "d.wide"], timeout_s=30 if scheme == "tcp" else 2)
             async with watch.running():
                 while not watch.polls:
                     await asyncio.sleep(0.01)

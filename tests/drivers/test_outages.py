@@ -174,6 +174,27 @@ async def test_a_gateway_that_cannot_reach_the_device_makes_it_offline():
     assert watch.values("a")[-1] == 111
 
 
+@pytest.mark.parametrize("code", [1, 2, 4, 6])
+@pytest.mark.parametrize("scheme", ["tcp", "rtu"])
+@in_skipped_time
+async def test_a_device_that_answers_only_exceptions_is_offline_and_backed_off(scheme, code):
+    plc = Modbus(scheme, {0: 111, 1: 112, 9: 222})
+    points = f"period_s = 0.1\n{POINT}\npoints.b = {{ address = 1 }}\npoints.c = {{ address = 9 }}"
+    async with polling(scheme, plc, points) as watch:
+        await sleep(1)
+        plc.alter = lambda request, message: bytes([1, 0x83, code]) if request.address == 9 else message
+        await sleep(1)
+        assert (watch.health().online, watch.polls[-1].values) == (True, {"a": 111, "b": 112, "c": None})
+        plc.alter, polls = lambda request, message: bytes([1, 0x83, code]), len(watch.polls)
+        await sleep(60)
+        assert len(watch.polls) - polls < 15
+        assert f"exception {code}," in watch.changes[-1][2]
+        assert (await watch.poller.probe("d")).reason == watch.health().reason
+        plc.alter = lambda request, message: message
+        await sleep(MAX_BACKOFF_S + 1)
+    assert [online for _, online, _ in watch.changes] == [True, False, True]
+
+
 @in_skipped_time
 async def test_a_hanging_lookup_delays_no_other_link_and_takes_one_thread(monkeypatch):
     release, lookups, look_up = threading.Event(), [], socket.getaddrinfo
@@ -210,7 +231,8 @@ async def test_a_port_that_another_program_holds_is_named_as_such():
 @in_skipped_time
 async def test_a_babbling_line_fails_each_poll_in_bounded_time():
     async with polling("rtu", Modbus("rtu", {0: 111}), POINT) as watch:
-        for _ in range(1500):
+        await sleep(0.5)
+        for _ in range(1000):
             watch.wire.send(b"\x55\x01\x03")
             await sleep(0.001)
     assert watch.values("a")[1:] == [None]
@@ -233,7 +255,7 @@ async def test_an_overrun_skips_polls_counts_them_and_never_bursts():
         plc.delay = lambda request: 0.002
         await sleep(1)
     health = watch.health()
-    assert health.polls == pytest.approx(29 + 100, abs=3)
+    assert health.polls == pytest.approx(24 + 100, abs=3)
     assert health.polls + health.skipped == pytest.approx(200, abs=1)
     assert health.failures == 0
 
@@ -253,7 +275,7 @@ async def test_a_poll_is_stamped_between_its_request_and_its_reply():
     plc = Modbus("rtu", {0: 111})
     plc.delay = lambda request: 0.1
     at = (await last_poll("rtu", plc, POINT, seconds=0.5)).at
-    assert at.mono == pytest.approx(plc.times[0] + 0.05, abs=0.001)
+    assert at.mono == pytest.approx(plc.times[-1] + 0.05, abs=0.001)
     assert at.wall - WALL_OFFSET == pytest.approx(at.mono, abs=0.001)
 
 

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from tests.drivers.instruments import Modbus, Talker, words
-from tests.drivers.plant import in_skipped_time, last_poll, polling
+from tests.drivers.plant import TO_GET_IN_STEP, in_skipped_time, last_poll, polling
 
 
 def bmt_964():
@@ -24,7 +24,7 @@ async def test_bmt_964():
         2.5,
         298,
     ]
-    assert [request[1:] for request in analyser.requests] == [(1, 6, 8), (3, 0, 25)]
+    assert [request[1:] for request in analyser.requests[1:]] == [(1, 6, 8), (3, 0, 25)]
 
 
 @in_skipped_time
@@ -121,4 +121,4 @@ async def test_ozone_supply():
     measured = {"temperature": 25, "pressure": approx(0.15), "flow": 5, "voltage": 4.5, "frequency": 15, "power": 600}
     states = {"output_on": 1, "permit": 1, "counter": 8, "heartbeat": 2, "voltage_set": 4.5, "frequency_set": 15}
     assert watch.polls[-1].values == measured | states
-    assert len(supply.requests) == 2
+    assert len(supply.requests) == TO_GET_IN_STEP["tcp"] + 2

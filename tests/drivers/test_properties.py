@@ -14,11 +14,9 @@ from config.devices import BIT_TABLES, STRUCT_CODES, Device, Order, Point, Table
 from drivers.errors import LinkError
 from drivers.modbus.codec import decode, encode
 from drivers.modbus.framing import AsciiFraming, RtuFraming, TcpFraming
-from drivers.modbus.ledger import Ledger
 from drivers.modbus.plan import choose_fence, plan_blocks
-from drivers.modbus.requests import fits, read_request
 from drivers.quality import DeviceRules
-from drivers.reader import Pass
+from drivers.reader import RawPoll
 from drivers.text.lines import MAX_LINE_BYTES, LineFramer
 from drivers.text.parse import LineParser
 from tests.drivers.instruments import Modbus
@@ -159,21 +157,6 @@ def test_noise_never_crashes_a_framing_or_grows_its_buffer(scheme, chunks):
             assert len(buffer) <= 516
 
 
-@given(st.lists(st.tuples(st.sampled_from(["ask", "ask", "answer", "refuse", "lose"]), st.integers(1, 3)), max_size=60))
-def test_the_ledger_blocks_every_request_that_an_owed_reply_could_pass_for(steps):
-    ledger, owed = Ledger(), []
-    for action, count in steps:
-        if action == "ask":
-            owed.append(read_request(1, "holding", 0, count))
-            ledger.add(owed[-1], 0)
-        elif owed:
-            request = owed.pop(0)
-            reply = request.shape + bytes(request.shape[2]) if action == "answer" else b"\x01\x83\x02"
-            assert fits(request, reply)
-            assert action == "lose" or ledger.settle(reply, 0)
-        assert all(ledger.blocks(request, 0) for request in owed)
-
-
 LINE_PARTS = st.binary(max_size=12) | st.sampled_from(
     [b"\r", b"\n", b"\r\n", b" ", b"3.7", b"1" * (MAX_LINE_BYTES - 2)]
 )
@@ -189,7 +172,7 @@ def test_lines_come_out_whole_however_the_bytes_arrive(data, cuts):
 
 @given(st.floats(-1e30, 1e30), st.sampled_from(["{!r}", "{:+.6E}", " {:.3f} V"]))
 def test_a_printed_number_is_read_as_printed(number, layout):
-    result, text = Pass({}, {}), layout.format(number)
+    result, text = RawPoll({}, {}), layout.format(number)
     LineParser(Device(link="line"), {"p": Point(unit="V")}).parse_into(result, text.encode())
     assert result.raw == {"p": float(text.removesuffix("V"))}
 
@@ -197,7 +180,7 @@ def test_a_printed_number_is_read_as_printed(number, layout):
 @given(st.binary(max_size=30) | st.text("0123456789.,+-eE# V", max_size=16).map(str.encode), st.booleans())
 def test_any_line_gives_each_point_a_finite_number_or_a_printable_reason(line, checked):
     wanted = {"whole": Point(unit="V"), "second": Point(field=1), "picked": Point(pattern="(.)?,")}
-    result = Pass({}, {})
+    result = RawPoll({}, {})
     LineParser(Device(link="line", checksum="sum" if checked else None), wanted).parse_into(result, line)
     assert sorted([*result.raw, *result.faults]) == sorted(wanted)
     assert all(map(math.isfinite, result.raw.values()))

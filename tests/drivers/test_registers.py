@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from tests.drivers.instruments import Modbus, Seen, words
-from tests.drivers.plant import in_skipped_time, last_poll, polling
+from tests.drivers.plant import TO_GET_IN_STEP, in_skipped_time, last_poll, polling
 
 ORDERS = ["ABCD", "CDAB", "BADC", "DCBA"]
 
@@ -83,7 +83,7 @@ async def test_a_hole_in_the_map_loses_no_point(settings):
     poll = await last_poll("tcp", plc, settings + HOLED)
     assert list(poll.values.values()) == [1, 2, 3]
     assert plc.requests[-2:] == [Seen(1, 3, 11174, 1), Seen(1, 3, 11176, 2)]
-    assert len(plc.requests) == (5 if settings else 4)
+    assert len(plc.requests) == TO_GET_IN_STEP["tcp"] + (5 if settings else 4)
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "rtu"])
@@ -111,7 +111,7 @@ async def test_a_device_that_refuses_long_reads_never_has_a_float_split(settings
     assert (poll.values["v"], poll.values["p119"], poll.faults) == (pytest.approx(3.7), 119, {})
     assert all(50 not in (request.address, request.address + request.count) for request in plc.requests)
     if settings:
-        assert [request.count for request in plc.requests] == [49, 50, 21] * 2
+        assert [request.count for request in plc.requests[TO_GET_IN_STEP["tcp"] :]] == [49, 50, 21] * 2
 
 
 @in_skipped_time
@@ -165,7 +165,7 @@ async def test_every_table_and_bits_on_every_link(scheme):
     poll = await last_poll(scheme, plc, points)
     expected = {"word": 0x8004, "bit2": 1, "bit3": 0, "bit15": 1, "edge": pytest.approx(3.7), "door": 1}
     assert poll.values == expected | {f"coil{address}": bit for address, bit in coils.items()}
-    assert len(plc.requests) == 2 * 4
+    assert len(plc.requests) == TO_GET_IN_STEP[plc.framing] + 2 * 4
 
 
 @in_skipped_time
@@ -209,7 +209,7 @@ async def test_six_hundred_points_take_ten_requests():
     plc = Modbus("tcp", words("406C CCCD " * 600))
     poll = await last_poll("tcp", plc, 'points."v{n}" = { address = 0, type = "float32", channels = 600, stride = 2 }')
     assert list(poll.values.values()) == [pytest.approx(3.7)] * 600
-    assert len(plc.requests) == 2 * 10
+    assert len(plc.requests) == TO_GET_IN_STEP["tcp"] + 2 * 10
 
 
 @pytest.mark.parametrize("echo", [True, False])
