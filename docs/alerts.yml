@@ -7,26 +7,19 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "prognosd at {{ $labels.instance }} does not answer"}
-      - alert: PrognosdFailing
-        expr: prognosd_faults > 0
-        for: 2m
+      # The daemon's alarms have had their delay already. An acknowledged fault goes on firing until it clears.
+      - alert: FaultActive
+        expr: max without (acknowledged) (prognosd_alarm_active{severity="fault"})
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.site }}: storage, a pipeline or polling is failing; see its page"}
-      - alert: DeviceOffline
-        expr: prognosd_device_online == 0
-        for: 2m
-        labels: {severity: warning}
-        annotations: {summary: "{{ $labels.site }}: device {{ $labels.device }} is offline"}
+        annotations: {summary: "{{ $labels.site }}: {{ $labels.group }}/{{ $labels.name }} has the fault {{ $labels.code }}"}
+      - alert: WarningNotAcknowledged
+        expr: prognosd_alarm_active{severity="warning",acknowledged="false"}
+        annotations: {summary: "{{ $labels.site }}: {{ $labels.group }}/{{ $labels.name }} has the warning {{ $labels.code }}"}
       - alert: PollsFailing
         expr: rate(prognosd_device_failures_total[15m]) / rate(prognosd_device_polls_total[15m]) > 0.05 and prognosd_device_online == 1
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.site }}: over 5% of the polls of {{ $labels.device }} fail"}
-      - alert: BrokerOffline
-        expr: prognosd_broker_online == 0
-        for: 10m
-        labels: {severity: warning}
-        annotations: {summary: "{{ $labels.site }}: the broker is offline, and messages are waiting on disk"}
       - alert: MessagesLost
         expr: increase(prognosd_outbox_dropped_total[1h]) + increase(prognosd_outbox_refused_total[1h]) > 0
         labels: {severity: warning}
@@ -46,12 +39,3 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.site }}: the estimate for {{ $labels.generator }} stays out of tolerance"}
-      - alert: OzoneOutputLoss
-        expr: prognosd_ozone_loss_ratio > 0.1
-        for: 1h
-        labels: {severity: warning}
-        annotations: {summary: "{{ $labels.site }}: {{ $labels.generator }} has lost {{ $value | humanizePercentage }} of its output"}
-      - alert: ControlWaitsForOperator
-        expr: prognosd_control_needs_resume == 1
-        labels: {severity: warning}
-        annotations: {summary: "{{ $labels.site }}: control of {{ $labels.generator }} holds until it is resumed"}

@@ -69,14 +69,18 @@ def _whole_table(table: str, *columns: str) -> Callable[[History], Export]:
 
 
 def _chosen(header: Sequence[str], rows: Iterable[Row], name: str | None, since: float | None) -> Iterable[Row]:
-    """A row's owner is in the column `name`, or else in the first that is not its time. It may read GROUP/NAME."""
     time = min(header.index(column) for column in _TIME_COLUMNS if column in header)
-    owner = header.index("name") if "name" in header else 1 if time == 0 else 0
     if name is not None:
-        rows = (row for row in rows if name in (row[owner], row[owner].partition("/")[2]))
+        rows = (row for row in rows if f"/{_owner(header, row, time)}".endswith(f"/{name}"))
     if since is not None:
         rows = (row for row in rows if row[time] is not None and row[time] >= since)
     return rows
+
+
+def _owner(header: Sequence[str], row: Row, time: int) -> str:
+    """What a row is about, as NAME or GROUP/NAME. It comes first, after the time."""
+    first = 1 if time == 0 else 0
+    return "/".join(row[first : first + (2 if header[first] == "group" else 1)])
 
 
 def _presented(header: Sequence[str], rows: Iterable[Row]) -> Iterator[Row]:

@@ -38,9 +38,11 @@ def run(args: argparse.Namespace) -> int:
     verdict = "NEEDS ATTENTION" if not screen.healthy else "has warnings" if screen.alarms else "running normally"
     clock = "" if screen.clock_synced else ", clock not synchronised"
     print(f"site {screen.site}: {verdict}, up {span_text(screen.uptime_s)}{clock}")
-    alarms, events = list(map(_alarm_row, screen.alarms)), list(map(_event_row, screen.events[:EVENTS_SHOWN]))
-    for table in (alarms, *screen.tables, events):
-        _print_table(table, None if args.all else MOST_ROWS)
+    most = None if args.all else MOST_ROWS
+    _print_table([_alarm_row(alarm) for alarm in screen.alarms], most)
+    for table in screen.tables:
+        _print_table(table, most)
+    _print_table([_event_row(event) for event in screen.events[:EVENTS_SHOWN]], most)
     return 0 if screen.healthy else 1
 
 

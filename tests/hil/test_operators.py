@@ -12,14 +12,14 @@ import jinja2
 import pytest
 from jsonschema import Draft202012Validator
 
-from daemon.core.schemas import PAYLOADS, payload_schema
+from daemon.cli.schemas import payload_schema, payload_types
 from daemon.demo.cells import fading_channel
 from drivers.sim.bench import Bench
 from drivers.sim.cycler import Cycler
 from drivers.sim.generator import Generator
 from drivers.sim.ozone import Supply
 from drivers.sim.sections import cycler_sections, link_section, ozone_sections
-from tests.hil.rig import PROGNOSD, free_port, strict_json, wait_until
+from tests.hil.rig import PROGNOSD, free_port, strict_json
 
 CONTROL = """
 [ozone.gen1.control]
@@ -35,7 +35,7 @@ def fetch(port, path="/"):
         return response.read().decode()
 
 
-def test_the_starting_config_runs_on_the_simulator_and_the_page_says_when_that_stops(
+def test_the_starting_config_runs_on_the_simulator_and_every_view_says_when_that_stops(
     broker, subscriber, make_daemon, prognosd
 ):
     daemon, port = make_daemon(broker.port), free_port()
@@ -52,7 +52,22 @@ def test_the_starting_config_runs_on_the_simulator_and_the_page_says_when_that_s
             assert "Running normally" in fetch(port)
         finally:
             simulator.terminate()
-    wait_until(lambda: re.search("Device sim-cycler is offline: .*refused", fetch(port)), what="the reason")
+    subscriber.wait_for("alarms/devices/sim-cycler/offline", lambda alarm: alarm["active"], 60)
+    assert re.search("devices/sim-cycler offline: .*refused", page := fetch(port)) and "Running normally" not in page
+    assert 'name="sim-cycler",code="offline",severity="fault",acknowledged="false"} 1' in fetch(port, "/metrics")
+
+    assert prognosd("send", "acknowledge", "sim-cycler", "offline", "-c", daemon.config)[0] == 0
+    status, listed, _ = prognosd("alarms", "-c", daemon.config, "--json")
+    alarms = {(alarm["name"], alarm["code"]): alarm for alarm in map(json.loads, listed.splitlines())}
+    assert status == 0 and alarms["sim-cycler", "offline"]["acknowledged"]
+    status, screen, _ = prognosd("status", "-c", daemon.config)
+    summary, first_table, *_ = screen.split("\n\n")
+    assert status == 1 and "NEEDS ATTENTION" in summary
+    assert re.search("fault, acknowledged +devices/sim-cycler +offline", first_table)
+    daemon.stop()
+    assert prognosd("alarms", "-c", daemon.config, "--json")[:2] == (1, "")
+    rows = csv.DictReader(prognosd("export", "alarms", "--name", "sim-cycler", "-c", daemon.config)[1].splitlines())
+    assert [row["change"] for row in rows][-2:] == ["raised", "acknowledged"]
 
 
 def test_live_messages_fit_their_schemas_and_discovery_and_the_exports(broker, subscriber, make_daemon, prognosd):
@@ -76,9 +91,11 @@ def test_live_messages_fit_their_schemas_and_discovery_and_the_exports(broker, s
     for message in subscriber.received:
         by_topic.setdefault(message.topic, []).append(message.payload)
     unchecked = {topic for topic in by_topic if topic.startswith("prognosd/")}
-    for kind in PAYLOADS.values():
+    for kind in payload_types().values():
         validator = Draft202012Validator(payload_schema(kind) | {"additionalProperties": False})
-        topics = {topic for topic in by_topic if re.fullmatch("prognosd/test/" + kind.topic.format(name=r"\w+"), topic)}
+        topics = {
+            topic for topic in by_topic if re.fullmatch("prognosd/test/" + kind.topic.format(name=r"[\w/]+"), topic)
+        }
         assert topics, kind
         unchecked -= topics
         for payloads in map(by_topic.get, topics):
@@ -87,11 +104,11 @@ def test_live_messages_fit_their_schemas_and_discovery_and_the_exports(broker, s
     assert unchecked == {"prognosd/test/status", "prognosd/test/commands"}
 
     entities = [json.loads(payloads[-1]) for topic, payloads in by_topic.items() if topic.startswith("homeassistant/")]
-    assert len(entities) == 13
+    assert sum(entity.get("device_class") != "problem" for entity in entities) == 13
     for entity in entities:
         template = jinja2.Template(entity["value_template"], undefined=jinja2.StrictUndefined)
         state = template.render(value_json=json.loads(by_topic[entity["state_topic"]][-1]))
-        assert re.fullmatch(r"ON|None|[-+\d.e]+", state), entity
+        assert re.fullmatch(r"ON|OFF|None|[-+\d.e]+", state), entity
 
     def export(subject):
         return list(csv.DictReader(prognosd("export", subject, "-c", daemon.config)[1].splitlines()))

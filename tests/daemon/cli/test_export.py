@@ -3,9 +3,12 @@ import json
 
 import pytest
 
-from daemon.cli.export import SUBJECTS
+from daemon.cli.export import exports
+from daemon.core.alarms import STORAGE
+from daemon.core.engine import Engine
 from daemon.pipelines.battery.store import BatteryStore
 from daemon.storage.history import FILE_NAME, History
+from drivers.reading import Instant
 
 FORMULA = '=HYPERLINK("x");@y, z'
 
@@ -50,7 +53,27 @@ def test_an_export_can_be_read_back_and_overwrites_nothing(prognosd, config, tmp
     assert prognosd(*words)[0] == 2
 
 
-@pytest.mark.parametrize("subject", [subject for subject in SUBJECTS if subject != "cycles"])
+def test_alarms_and_events_are_chosen_by_name_and_time(prognosd, config):
+    history, day = History(config.with_name(FILE_NAME)), 1
+    engine = Engine(history, lambda: Instant(wall=86400.0 * day, mono=day), lambda *_: None)
+    engine.alarms.check("devices/psu", STORAGE, "old")
+    day = 2
+    engine.alarms.check("devices/uv", STORAGE, FORMULA)
+    engine.alarms.acknowledge("psu", None)
+    history.close()
+
+    def export(*words):
+        return list(csv.DictReader(prognosd("export", *words, "-c", config)[1].splitlines()))
+
+    assert [row["change"] for row in export("alarms", "--name", "psu")] == ["raised", "acknowledged"]
+    assert export("alarms", "--name", "devices/psu") == export("alarms", "--name", "psu")
+    assert [row["name"] for row in export("alarms", "--since", "1970-01-02T12:00Z")] == ["uv", "psu"]
+    assert [row["message"] for row in export("events", "--name", "psu")] == ["old"]
+    (event,) = export("events", "--since", "1970-01-02T12:00Z")
+    assert (event["time"], event["source"], event["message"][:2]) == ("1970-01-03T00:00:00.000Z", "devices/uv", "'=")
+
+
+@pytest.mark.parametrize("subject", [subject for subject in exports() if subject != "cycles"])
 def test_with_nothing_stored_there_is_a_header_and_a_note(prognosd, config, subject):
     status, output, note = prognosd("export", subject, "-c", config)
     assert (status, len(output.splitlines())) == (0, 1)

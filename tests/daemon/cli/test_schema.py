@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
+from daemon.cli.schemas import command_schema, config_schema, payload_types
 from daemon.core.messages import Message
-from daemon.core.schemas import PAYLOADS, command_schema, config_schema
 
 EXAMPLE = Path(__file__).parents[3] / "config" / "example.toml"
 
@@ -14,7 +14,7 @@ EXAMPLE = Path(__file__).parents[3] / "config" / "example.toml"
 def test_every_schema_is_written_and_well_formed(prognosd, tmp_path):
     assert prognosd("schema", "--out", tmp_path)[0] == 0
     listed = [json.loads(line)["name"] for line in prognosd("schema", "--json")[1].splitlines()]
-    assert {"config", "rul", "command"} <= set(listed)
+    assert {"config", "rul", "alarm", "command"} <= set(listed)
     for name in listed:
         schema = json.loads((tmp_path / f"{name}.schema.json").read_text())
         Draft202012Validator.check_schema(schema)
@@ -23,7 +23,8 @@ def test_every_schema_is_written_and_well_formed(prognosd, tmp_path):
 
 
 def test_no_payload_lacks_a_schema():
-    assert {kind for kind in Message.__subclasses__() if kind.__module__.startswith("daemon")} == set(PAYLOADS.values())
+    described = set(payload_types().values())
+    assert {kind for kind in Message.__subclasses__() if kind.__module__.startswith("daemon")} == described
 
 
 def test_the_config_schema_accepts_files_with_templates_and_profiles(prognosd, tmp_path):

@@ -1,31 +1,39 @@
 import json
 import re
-import tomllib
-from pathlib import Path
 
 import jinja2
 import msgspec
 import pytest
 
-from config.loader import build_config
+from daemon.core.alarms import STORAGE
+from daemon.core.messages import Alarm, DeviceStatus, DeviceValues
+from daemon.core.pipeline import Subject
 from daemon.pipelines.battery.messages import CycleMessage, RulMessage
+from daemon.registry import pipeline_kinds
 from daemon.sinks.mqtt.discovery import discovery_messages
 
-CONFIG = """
-site = "plant1"
-links.hall.url = "tcp://127.0.0.1:5020"
-devices.psu = { link = "hall", profile = "ozone-supply", period_s = 10 }
-devices.uv = { link = "hall", profile = "bmt-964" }
-devices.cycler = { link = "hall", points = { v = { address = 0 }, i = { address = 1 } } }
-batteries.a = { voltage = "cycler.v", current = "cycler.i", eol_ah = 1 }
-batteries.a-rul_low = { voltage = "cycler.v", current = "cycler.i", eol_ah = 1 }
-ozone.a = { inputs = { flow = "psu.flow" }, analyser = "uv.concentration" }
-"""
+RELEASED = {
+    *(f"cell/a/{key}" for key in ("rul_cycles", "rul_low", "rul_high", "cycle", "soh", "capacity_ah")),
+    *(f"generator/a/{key}" for key in ("estimate", "measured", "error", "loss")),
+    "instrument/uv/online",
+}
+
+
+def subject(group, name, *more):
+    kind = pipeline_kinds()[group]
+    return Subject(group, name, kind.noun, tuple(kind.messages.values()), kind.alarms, *more)
 
 
 @pytest.fixture(scope="module")
 def entities():
-    messages = list(discovery_messages(build_config(tomllib.loads(CONFIG), Path())))
+    subjects = [
+        Subject("system", "daemon", "daemon", (), (STORAGE,)),
+        Subject("devices", "uv", "instrument", (DeviceStatus, DeviceValues), ()),
+        subject("batteries", "a"),
+        subject("batteries", "a-rul_low"),
+        subject("ozone", "a", "g/Nm3", 30.0),
+    ]
+    messages = list(discovery_messages("plant1", subjects))
     for topic, _ in messages:
         assert re.fullmatch(r"homeassistant/(binary_)?sensor/[\w-]+/[\w-]+/config", topic, re.ASCII)
     by_id = {
@@ -45,6 +53,19 @@ def test_entities_carry_their_topic_unit_and_availability(entities):
     assert (concentration["unit_of_measurement"], concentration["expire_after"]) == ("g/Nm3", 60)
     assert entities["instrument/uv/online"]["device_class"] == "connectivity"
     assert {entity["availability_topic"] for entity in entities.values()} == {"prognosd/plant1/status"}
+
+
+def test_the_released_entities_keep_their_ids(entities):
+    assert entities.keys() >= RELEASED
+
+
+def test_each_alarm_is_a_problem_sensor_that_never_expires(entities):
+    storage = entities["daemon/daemon/alarm_storage"]
+    assert storage["state_topic"] == "prognosd/plant1/alarms/system/daemon/storage"
+    for active, shown in ((True, "ON"), (False, "OFF")):
+        assert state(storage, Alarm(**dict.fromkeys(Alarm.__struct_fields__) | {"active": active})) == shown
+    loss = entities["generator/a/alarm_output_loss"]
+    assert loss["device_class"] == "problem" and "expire_after" not in loss
 
 
 def test_a_null_is_unknown_and_a_fraction_is_a_percentage(entities):

@@ -5,14 +5,19 @@ import http.client
 import math
 import threading
 
+from config.schema import Config
 from config.service import Http
-from daemon.core.status import RecentEvent, Status
-from daemon.pipelines.battery.status import BatteryChart, BatteryStatus
+from daemon.core.messages import Alarm, timestamp
+from daemon.core.sink import SinkPorts
+from daemon.core.sources import DeviceSummary
+from daemon.core.status import Chart, ChartLine, RecentEvent, Status
+from daemon.core.tasks import cancel
+from daemon.pipelines.battery.status import BatteryStatus
 from daemon.pipelines.ozone.control.status import ControlStatus
-from daemon.pipelines.ozone.status import OzoneChart, OzoneStatus
+from daemon.pipelines.ozone.status import OzoneStatus
 from daemon.sinks.mqtt.status import BrokerStatus, OutboxStatus
-from daemon.sinks.web.server import serve
-from drivers.health import DeviceHealth
+from daemon.sinks.web.sink import WebSink
+from tests.hil.rig import free_port, is_listening, wait_until
 
 NOW = 1_800_000_000.0
 MARKUP = '<img src=x onerror="document.title=1">'
@@ -45,26 +50,35 @@ def cell(name, rul):
     )
 
 
-def battery_chart(name, cycles=100):
+def alarm(source, code, severity, acknowledged=False):
+    group, name = source.split("/")
+    fields = {"active": True, "since": timestamp(NOW), "message": f"{code} {MARKUP}"}
+    return Alarm(group=group, name=name, code=code, severity=severity, acknowledged=acknowledged, **fields)
+
+
+def battery_chart(cycles=100):
     ahead = [cycles + step for step in range(0, 50, 5)]
-    return BatteryChart(
-        cycle=list(range(1, cycles + 1)),
-        capacity_ah=[0.4 if cycle == 50 else 1.85 - 0.35 * cycle / cycles for cycle in range(cycles)],
-        valid=[cycle != 50 for cycle in range(cycles)],
-        eol_ah=1.38,
-        band_cycle=ahead,
-        band_ah=[1.5 - 0.004 * (cycle - cycles) for cycle in ahead],
-        band_low_ah=[1.5 - 0.006 * (cycle - cycles) for cycle in ahead],
-        band_high_ah=[1.5 - 0.003 * (cycle - cycles) for cycle in ahead],
-    )
+    valid = [cycle for cycle in range(1, cycles + 1) if cycle != 50]
+    lines = {
+        role: ChartLine(ahead, [1.5 - fade * (cycle - cycles) for cycle in ahead])
+        for role, fade in (("forecast", 0.004), ("low", 0.006), ("high", 0.003))
+    }
+    lines["history"] = ChartLine(valid, [1.85 - 0.35 * cycle / cycles for cycle in valid])
+    return Chart(unit="Ah", by_time=False, lines=lines | {"invalid": ChartLine([50], [0.4])}, threshold=1.38)
 
 
-def ozone_chart(name):
+def ozone_chart():
+    times = [NOW - 600 + second for second in range(600)]
     estimate = [None if 200 < second < 230 else 150 + 20 * math.sin(second / 60) for second in range(600)]
-    low, high, measured = ([value and value + shift for value in estimate] for shift in (-3, 3, 1))
-    return OzoneChart(
-        "g/Nm3", [NOW - 600 + second for second in range(600)], estimate, low, high, measured, [(NOW - 99, 2)]
-    )
+    lines = {
+        role: ChartLine(times, [value and value + shift for value in estimate])
+        for role, shift in (("estimate", 0), ("low", -3), ("high", 3), ("measured", 1))
+    }
+    return Chart(unit="g/Nm3", by_time=True, lines=lines, marks=[(NOW - 99, "v2")])
+
+
+def chart(source):
+    return ozone_chart() if source.startswith("ozone/") else battery_chart()
 
 
 def status(cells=3):
@@ -112,38 +126,50 @@ def status(cells=3):
         wall=NOW,
         uptime_s=4000.0,
         clock_synced=True,
-        broker=BrokerStatus("127.0.0.1:1883", True, None),
-        outbox=OutboxStatus(0, None, 10, 0, 0),
-        faults=[],
-        devices=[
-            DeviceHealth(name="cycler", link="hall", online=True, reason=None, polls=9, latency_s=0.004, last_good=NOW),
-            DeviceHealth(name="uv", link="hall", reason=f"unexpected reply {MARKUP}", polls=9, failures=9),
-        ],
-        batteries={name: cell(name, rul) for name, rul in lives.items()},
-        ozone={"gen1": generator},
-        control={"gen1": control},
+        healthy=False,
+        faults=["uv is offline"],
+        alarms=[alarm("devices/uv", "offline", "fault"), alarm("batteries/weak", "near_end", "warning", True)],
+        parts={
+            BrokerStatus: [BrokerStatus("127.0.0.1:1883", True, None)],
+            OutboxStatus: [OutboxStatus(0, None, 10, 0, 0)],
+            DeviceSummary: [
+                DeviceSummary(
+                    name="cycler", link="hall", online=True, reason=None, polls=9, latency_s=0.004, last_good=NOW
+                ),
+                DeviceSummary(name="uv", link="hall", reason=f"unexpected reply {MARKUP}", polls=9, failures=9),
+            ],
+            BatteryStatus: [cell(name, rul) for name, rul in lives.items()],
+            OzoneStatus: [generator],
+            ControlStatus: [control],
+        },
         events=[RecentEvent(NOW - 99, "retrained", "ozone/gen1", MARKUP)],
     )
 
 
 class Site:
-    """Runs the server in a thread of its own. `status` may be replaced at any time."""
+    """Runs the server in a thread of its own. `status` and `chart` may be replaced at any time."""
 
     def __init__(self):
-        self.status = status()
+        self.status, self.chart = status(), chart
         self.loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
         self._thread.start()
-        self.port = 0
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}/"
+        views = {"status": lambda: self.status, "chart": lambda source: self.chart(source)}
+        self.sink = WebSink(SinkPorts(**dict.fromkeys(SinkPorts._fields) | views))
+        self.sink.configure(Http(port=self.port), Config(site="plant1"))
         self.start()
 
     def start(self):
-        self._runner = self.call(serve(Http(port=self.port), lambda: self.status, battery_chart, ozone_chart))
-        self.port = self._runner.addresses[0][1]
-        self.url = f"http://127.0.0.1:{self.port}/"
+        async def begin():
+            return asyncio.create_task(self.sink.run())
+
+        self._task = self.call(begin())
+        wait_until(lambda: is_listening(self.port))
 
     def stop(self):
-        self.call(self._runner.cleanup())
+        self.call(cancel(self._task))
 
     def close(self):
         self.stop()

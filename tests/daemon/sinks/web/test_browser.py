@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
+from daemon.pipelines.battery.status import BatteryStatus
 from tests.daemon.sinks.web import plant
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -23,6 +24,7 @@ def test_without_javascript_it_shows_which_cell_fails_first_and_why_a_device_is_
         assert page.locator("#cells tbody th").all_inner_texts() == ["weak", "cell0", "new"]
         assert page.locator("#cells tbody tr").first.inner_text().split()[:5] == ["weak", "12", "7", "to", "21"]
         assert f"unexpected reply {plant.MARKUP}" in page.locator("#devices tbody tr").first.inner_text()
+        assert f"Fault devices/uv offline: offline {plant.MARKUP}" in page.locator("#alarms li").first.inner_text()
         assert page.locator("img").count() == 0
         for mark in ("history", "band", "threshold", "estimate", "measured", "retraining"):
             assert page.locator(f"path.{mark}").first.get_attribute("d")
@@ -37,7 +39,7 @@ def test_it_refreshes_itself_from_its_own_server_and_says_when_it_is_stale(site,
         page.on("pageerror", lambda error: errors.append(error))
         page.clock.install()
         page.goto(site.url)
-        site.status = replace(site.status, batteries={"weak": plant.cell("weak", 11)})
+        site.status = replace(site.status, parts=site.status.parts | {BatteryStatus: [plant.cell("weak", 11)]})
         page.clock.run_for(3000)
         expect(page.locator("#cells td.key")).to_have_text(["11"])
         expect(page.get_by_role("alert")).to_be_hidden()

@@ -8,14 +8,15 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from config.service import Http
+from daemon.core.sources import DeviceSummary
+from daemon.core.status import Chart, ChartLine
 from daemon.errors import InputError
-from daemon.pipelines.ozone.status import OzoneChart
+from daemon.pipelines.ozone.control.status import ControlStatus
 from daemon.sinks.web import charts
-from daemon.sinks.web.server import serve
 from tests.daemon.sinks.web import plant
 
 ALERTS = Path(__file__).parents[4] / "docs" / "alerts.yml"
+MANUAL = ALERTS.with_name("monitoring.md")
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 
 
@@ -41,27 +42,50 @@ def test_nonsense_is_refused_without_filling_the_log(site, caplog):
 
 def test_a_port_in_use_is_named(site):
     with pytest.raises(InputError, match=f"cannot listen on 127.0.0.1 port {site.port}"):
-        site.call(serve(Http(port=site.port), plant.status, plant.battery_chart, plant.ozone_chart))
+        site.call(site.sink.run())
 
 
 def test_other_work_goes_on_while_a_large_page_is_rendered(site):
     order = []
 
-    class Cells(dict):
-        def values(self):
-            order.append("page begun")
+    def chart(source):
+        if source in ("batteries/weak", "ozone/gen1"):  # before and after the table of cells
+            order.append(source)
             asyncio.get_running_loop().call_soon(order.append, "poll")
-            return super().values()
 
-    class Generators(dict):
-        def items(self):
-            order.append("cells done")
-            return super().items()
-
-    large = plant.status(cells=1024)
-    site.status = replace(large, batteries=Cells(large.batteries), ozone=Generators(large.ozone))
+    site.status, site.chart = plant.status(cells=1024), chart
     assert site.request()[1].count('href="?cell=') == 1024
-    assert order == ["page begun", "poll", "cells done"]
+    assert order[:3] == ["batteries/weak", "poll", "ozone/gen1"]
+
+
+def test_the_page_says_that_all_is_well_only_without_any_alarm(site):
+    warning = plant.alarm("batteries/weak", "near_end", "warning", acknowledged=True)
+    for healthy, alarms, is_well in ((True, [], True), (True, [warning], False), (False, [], False)):
+        site.status = replace(site.status, healthy=healthy, alarms=alarms)
+        assert ("Running normally" in site.request()[1]) == is_well
+
+
+def test_it_needs_no_broker_and_no_pipeline(site):
+    site.status = replace(site.status, parts={DeviceSummary: []})
+    assert site.request()[0] == site.request("/metrics")[0] == 200
+
+
+def test_the_metrics_are_those_in_the_manual(site):
+    listed = set()
+    for prefix, names in re.findall(r"^\| `(prognosd_\w*)` \|.*\|(.*)\|$", MANUAL.read_text(), re.M):
+        listed |= {prefix + name for name in re.findall(r"`(\w+)`", names)}
+    assert set(re.findall(r"^# TYPE (\w+)", site.request("/metrics")[1], re.M)) == listed
+
+
+def test_reasons_lists_and_alarms_become_numbers(site):
+    metrics = site.request("/metrics")[1]
+    assert 'prognosd_faults{site="plant1"} 1\n' in metrics
+    assert 'prognosd_control_holding{site="plant1",generator="gen1"} 1\n' in metrics
+    labels = 'site="plant1",group="devices",name="uv",code="offline",severity="fault",acknowledged="false"'
+    assert f"prognosd_alarm_active{{{labels}}} 1\n" in metrics
+    (control,) = site.status.parts[ControlStatus]
+    site.status = replace(site.status, parts={ControlStatus: [replace(control, hold=None)]})
+    assert 'prognosd_control_holding{site="plant1",generator="gen1"} 0\n' in site.request("/metrics")[1]
 
 
 def test_an_unknown_value_has_no_sample(site):
@@ -92,24 +116,22 @@ tests:
   input_series:
 {series}
   promql_expr_test:
-  - expr: count by (alertname, device, battery) (ALERTS{{alertstate="firing"}})
+  - expr: count by (alertname, device, battery, code) (ALERTS{{alertstate="firing"}})
     eval_time: 80m
     exp_samples:
-    - {{labels: '{{alertname="DeviceOffline",device="uv"}}', value: 1}}
+    - {{labels: '{{alertname="FaultActive",code="offline"}}', value: 1}}
     - {{labels: '{{alertname="CellNearEndOfLife",battery="weak"}}', value: 1}}
 """)
     subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
 
 
 def test_a_line_is_broken_where_there_was_no_estimate():
-    assert charts.ozone_drawing(plant.ozone_chart("gen1")).paths["estimate"].count("M") == 2
+    assert charts.draw(plant.ozone_chart()).paths["estimate"].count("M") == 2
 
 
 def test_a_long_history_is_thinned_and_ends_on_its_newest_cycle():
-    chart = replace(
-        plant.battery_chart("old", cycles=20_001), band_cycle=[], band_ah=[], band_low_ah=[], band_high_ah=[]
-    )
-    points = charts.battery_drawing(chart).paths["history"].split()
+    chart = plant.battery_chart(cycles=20_001)
+    points = charts.draw(replace(chart, lines={"history": chart.lines["history"]})).paths["history"].split()
     assert len(points) <= charts.MOST_POINTS
     assert points[-1].startswith(f"{charts.RIGHT}.0,")
 
@@ -117,6 +139,7 @@ def test_a_long_history_is_thinned_and_ends_on_its_newest_cycle():
 @pytest.mark.parametrize("values", [[], [None], [0.0], [5.0, 5.0], [1e-300, None, 1e300]])
 def test_a_chart_copes_with_little_or_flat_data(values):
     times = [plant.NOW + second for second in range(len(values))]
-    drawing = charts.ozone_drawing(OzoneChart(None, times, values, values, values, values, []))
+    lines = dict.fromkeys(("estimate", "low", "high", "measured"), ChartLine(times, values))
+    drawing = charts.draw(Chart(unit=None, by_time=True, lines=lines))
     assert (drawing is None) == (values in ([], [None]))
     assert "nan" not in str(drawing)
