@@ -5,7 +5,7 @@ import fcntl
 import gc
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -95,6 +95,7 @@ class Service:
 
     def status(self) -> Status:
         now, pipelines, sinks = self._clock.now(), self._engine.pipelines, self._sinks.active.values()
+        kinds: list[Sequence[type[PartStatus]]]
         kinds = [*(sink.statuses for sink in sinks), [DeviceSummary], *(k.statuses for k in pipelines.kinds.values())]
         found = [*(sink.status() for sink in sinks), self._sources.status()]
         parts: dict[type[PartStatus], list[PartStatus]] = {kind: [] for kind in chain(*kinds)}

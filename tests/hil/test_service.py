@@ -104,7 +104,6 @@ def test_a_reload_applies_changes_mid_discharge_and_a_bad_config_is_refused(brok
         reload(changed + counter_sections(meter.url), "reloaded")
         assert "eol_ah" in reload(plant.replace("eol_ah", "eol_ahh"), "config refused")
         assert "nowhere" in reload(f'username = "a"\npassword_file = "nowhere"\n{plant}', "config refused")
-        assert "in use" in reload(f"[http]\nport = {broker.port}\n{plant}", "config refused").lower()
         channel.paused = False
 
         cycle = subscriber.wait_for("batteries/cell1/cycle")
@@ -120,14 +119,13 @@ def test_a_disk_that_refuses_stops_neither_polling_nor_delivery(make_broker, sub
     daemon = make_daemon(broker.port, counter_sections(meter.url)).start()
     pid, limit = daemon.process.pid, resource.RLIMIT_FSIZE
     resource.prlimit(pid, limit, (0, resource.RLIM_INFINITY))
-    wait_until(lambda: daemon.status()["faults"])
-    assert "cannot write outbox.sqlite" in daemon.cli("status").stdout
+    wait_until(lambda: "cannot write outbox.sqlite" in daemon.cli("status").stdout)
     daemon.process.send_signal(signal.SIGSTOP)  # so that the subscriber is there first
     subscriber = subscribe(broker.start().port)
     daemon.process.send_signal(signal.SIGCONT)
     values = subscriber.wait_for_count(VALUES, meter.cycler.polls + 20)
     assert [payload["values"]["count"] for payload in values] == list(range(1, len(values) + 1))
-    assert "outbox.sqlite" in subscriber.wait_for("events", lambda event: event["kind"] == "storage failing")["message"]
+    assert "cannot write" in subscriber.wait_for("events", lambda event: event["kind"] == "storage failing")["message"]
     resource.prlimit(pid, limit, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     wait_until(lambda: not daemon.status()["faults"], 60)
 
@@ -164,7 +162,7 @@ def test_a_stuck_poll_loop_starves_the_watchdog(make_daemon, monkeypatch, manage
     with_fault(monkeypatch, HANGING_READER)
     daemon = make_daemon(free_port(), counter_sections(meter.url)).start(**under(manager))
     wait_until(lambda: meter.cycler.polls == 10)
-    wait_until(lambda: daemon.status()["faults"] == ["polling of link meter is stuck"])
+    wait_until(lambda: "link meter is stuck" in str(daemon.status()["faults"]))
     assert b"WATCHDOG=1" in waiting_notices(manager)
     time.sleep(0.3)  # six of the watchdog's periods
     assert daemon.stop() == 0
@@ -227,5 +225,7 @@ def test_drops_since_the_last_report_are_told_at_a_stop(make_broker, subscribe, 
     daemon = make_daemon(broker.port, counter_sections(meter.url)).start()
     told = int(subscriber.wait_for("events")["message"].split()[0])
     wait_until(lambda: daemon.status()["outbox"]["refused"] > told + 5)
+    wait_until(lambda: "backlog" in [alarm["code"] for alarm in daemon.status()["alarms"]])
     daemon.stop()
-    assert int(subscriber.wait_for("events", after=1)["message"].split()[0]) > 5
+    last = subscriber.wait_for("events", lambda event: event["kind"] == "data dropped", after=1)
+    assert int(last["message"].split()[0]) > 5

@@ -137,6 +137,6 @@ def test_a_first_start_on_a_full_disk_reads_as_empty(tmp_path):
 
 def test_a_newer_format_is_refused(path):
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="newer prognosd"):
         opened(path)

@@ -13,6 +13,7 @@ from daemon.errors import InputError
 from daemon.sinks.mqtt import outbox as outbox_module
 from daemon.sinks.mqtt.outbox import Outbox
 from daemon.sinks.mqtt.publisher import Publisher
+from daemon.storage.history import NoHistory
 from drivers.reading import Instant
 from tests.daemon.disk_full import disk_that_refuses
 
@@ -304,7 +305,7 @@ class SteppedClock:
 async def test_a_clock_that_jumps_leaves_seq_rising_and_is_flagged_until_synchronised(folder):
     box, clock = Box(folder), SteppedClock()
     await box.drain()
-    publisher = Publisher("site", box.outbox, clock, send_now=None)
+    publisher = Publisher("site", box.outbox, NoHistory(), clock, send_now=None)
     for wall in (1_800_000_000.25, 1_800_000_000 + 3 * 86400, 1_800_000_000 + 3 * 86400 - 3600):
         publisher.publish("load", DeviceValues({"volts": float("nan")}, {}), Instant(wall, 0))
         clock.synced = True
