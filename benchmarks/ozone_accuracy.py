@@ -9,7 +9,7 @@ from benchmarks.ozone_jobs import ask_peer, fouling_table, plant_table, replayed
 from daemon.cli.ozone_paper import TEST_ROWS, TRAINING_ROWS, simulated_samples
 from drivers.sim.generator import NOISE_FLOOR
 from models.arrays import Floats
-from models.softsensor.learner import Settings
+from models.softsensor.learner import LearningSettings
 from models.softsensor.model import POWER, TARGET
 
 DELAY = 24
@@ -41,7 +41,7 @@ def _simulated() -> Iterator[Row]:
     floor = f"noise floor {NOISE_FLOOR:.2f}"
     yield Row("Simulator, offline", f"MAE {mae:.2f}", floor, "within 15%", mae <= 1.15 * NOISE_FLOOR)
     rows = fouling_table(5000, 5000, 3)
-    for settings in (Settings("auto"), Settings("paper")):
+    for settings in (LearningSettings("auto"), LearningSettings("paper")):
         ours = replayed(rows, 5000, DELAY, settings)
         goal = ("a fifth", 5 * ours.mae <= ours.frozen_mae) if settings.method == "auto" else ("", None)
         result = f"MAE {ours.mae:.2f}, coverage {ours.coverage:.1%}"

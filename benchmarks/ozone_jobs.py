@@ -13,7 +13,7 @@ from benchmarks.harness import ROOT, peer_python, public_data
 from daemon.cli.ozone_paper import simulated_samples
 from daemon.files.table import read_table
 from models.arrays import Floats
-from models.softsensor.learner import Settings
+from models.softsensor.learner import LearningSettings
 from models.softsensor.model import POWER, OzoneModel, Units
 from models.softsensor.replay import Replay
 from models.softsensor.training import Recipe, train_on_log
@@ -44,10 +44,10 @@ def trained(rows: Floats) -> OzoneModel:
     return train_on_log(names, "y", Units((None,) * len(names)), samples, Recipe()).model
 
 
-def replayed(rows: Floats, training_rows: int, delay: int, settings: Settings | None = None) -> Replayed:
+def replayed(rows: Floats, training_rows: int, delay: int, settings: LearningSettings | None = None) -> Replayed:
     model, later = trained(rows[:training_rows]), rows[training_rows:]
     started = time.process_time()
-    results = list(Replay(model, model, settings or Settings(), 1).estimates(later, delay))
+    results = list(Replay(model, model, settings or LearningSettings(), 1).estimates(later, delay))
     seconds = time.process_time() - started
     (estimate, low, high), truth = np.array(results)[:, :3].T, later[:, -1]
     mae, frozen_mae = (float(np.abs(each - truth).mean()) for each in (estimate, model.predict(later[:, :-1])))

@@ -10,7 +10,7 @@ from benchmarks.harness import Row, main
 from benchmarks.ozone_jobs import ask_peer, fouling_table, plant_table, replayed, trained
 from daemon.cli.ozone_paper import TEST_ROWS, TRAINING_ROWS, simulated_samples
 from models.softsensor.features import InputHistory
-from models.softsensor.learner import Settings
+from models.softsensor.learner import LearningSettings
 from models.softsensor.model import POWER, TARGET
 from models.softsensor.replay import Replay
 
@@ -38,7 +38,7 @@ def _one_estimate(peer_s: float) -> Row:
     """Timed after some retrainings, so that the version has several members and the correction is at work."""
     rows = fouling_table(2000, 3000, 1)
     model = trained(rows[:2000])
-    replay = Replay(model, model, Settings(), 1)
+    replay = Replay(model, model, LearningSettings(), 1)
     list(replay.estimates(rows[2000:], delay=1))
     estimator, history, x = replay.sensor.estimator, InputHistory(), rows[0, :-1].tolist()
     assert estimator

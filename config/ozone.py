@@ -1,13 +1,19 @@
 """The section for one ozone generator."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 
 from config.base import PointRef, Positive, Section
 from config.control import Control
 from config.devices import Point
+
+
+class Ceiling(NamedTuple):
+    point: str
+    limit: float
+    is_power: bool
 
 
 class Ozone(Section, frozen=True, kw_only=True):
@@ -30,6 +36,26 @@ class Ozone(Section, frozen=True, kw_only=True):
     def check(self, point: Callable[[str], Point]) -> None:
         if self.control:
             self.control.check_for_generator(point, self.inputs, self.analyser, self.running, self.power)
+
+    def ceilings(self) -> list[Ceiling]:
+        control, found = self.control, []
+        if control and control.max_power is not None and self.power:
+            found.append(Ceiling(self.power, control.max_power, is_power=True))
+        if control and control.max_temperature is not None and (point := control.temperature_point(self.inputs)):
+            found.append(Ceiling(point, control.max_temperature, is_power=False))
+        return found
+
+    def control_points(self) -> list[str]:
+        """Those that must be sound, beside the inputs, before a setpoint is written."""
+        if not self.control:
+            return []
+        points = [each.point for each in self.control.outputs.values()] + [each.point for each in self.ceilings()]
+        return [*points, *filter(None, [self.control.permit])]
+
+    def points(self) -> list[str]:
+        """All that it reads or writes."""
+        others = self.analyser, self.running, self.power, self.control.heartbeat if self.control else None
+        return [*self.inputs.values(), *self.control_points(), *filter(None, others)]
 
     def library_folder(self, name: str) -> str:
         """Relative to `state_dir`."""

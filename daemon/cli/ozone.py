@@ -13,7 +13,7 @@ from daemon.errors import InputError
 from daemon.files.table import Table, read_table
 from models.arrays import Floats
 from models.library import Library
-from models.softsensor.learner import Settings
+from models.softsensor.learner import LearningSettings
 from models.softsensor.model import LARGEST_VALUE, OzoneModel, Prediction
 from models.softsensor.replay import Replay
 from models.softsensor.stored import live_models
@@ -65,7 +65,7 @@ def _predict(args: argparse.Namespace) -> int:
 def _replay(args: argparse.Namespace) -> int:
     model, commissioning, library, table = _open(args)
     rows = _measurements(table.select([*model.inputs, model.target]))
-    settings = Settings(args.method, args.tolerance, args.retrain_after)
+    settings = LearningSettings(args.method, args.tolerance, args.retrain_after)
     replay = Replay(model, commissioning, settings, max(library.index().last_number, model.version))
     chunks = np.split(rows, range(_PROGRESS_ROWS, len(rows), _PROGRESS_ROWS))
     results = list(replay.estimates((row for chunk in progress(chunks, "thousand rows") for row in chunk), args.delay))

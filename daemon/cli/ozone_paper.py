@@ -11,7 +11,7 @@ from daemon.cli.output import add_json_option, note, print_rows, progress
 from drivers.sim.discharge import UNITS
 from drivers.sim.generator import NOISE_FLOOR, steady_table
 from models.arrays import Floats
-from models.softsensor.learner import Settings
+from models.softsensor.learner import LearningSettings
 from models.softsensor.model import POWER, TARGET, Units
 from models.softsensor.replay import Replay
 from models.softsensor.training import Recipe, Scores, fit_network, train
@@ -62,7 +62,7 @@ def _online(training: Floats, later: Floats, seed: int) -> list[dict[str, object
     model = train(tuple(UNITS), "concentration", Units(tuple(UNITS.values())), training, Recipe(seed=seed)).model
     results = [("frozen", model.predict(later[:, :TARGET]), 0)]
     for method in _METHODS:
-        replay = Replay(model, model, Settings(method), last_version=0)
+        replay = Replay(model, model, LearningSettings(method), last_version=0)
         estimates = np.array([each.estimate for each in replay.estimates(later[:, :POWER], delay=1) if each])
         results.append((method, estimates, len(replay.retrainings)))
     rows: list[dict[str, object]] = []

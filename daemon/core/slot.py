@@ -1,4 +1,4 @@
-"""The live version of a model: loaded from its library, followed there, pinned, paused, and replaced by a better one."""
+"""The live version of a model: loaded from its library, followed there, pinned, paused, and replaced when beaten."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -11,17 +11,10 @@ from daemon.core.ports import Executor, Ports, run_inline
 from drivers.reading import Instant
 from models.errors import ModelError
 from models.library import Arrays, Library, Manifest, Version
+from models.library.version import Comparison as Comparison
 
 M = TypeVar("M")
 _RETRY_S = 60.0  # after a refusal, since a read may fail only once
-
-
-class Comparison(NamedTuple):
-    """A candidate beside the live version, on data that neither has learned from."""
-
-    error: float
-    live_error: float
-    winning_share: float = 1.0  # of the live version's error
 
 
 class NewVersion(NamedTuple):
@@ -80,10 +73,11 @@ class ModelSlot(Generic[M]):
         self, new: NewVersion, done: Callable[[int | None, bool], None], failed: Callable[[Exception], None]
     ) -> None:
         """`done` gets its number, or None if it lost its comparison, and whether it is live. A pin keeps it back."""
-        if new.comparison and not new.comparison.error < new.comparison.winning_share * new.comparison.live_error:
+        if new.comparison and not new.comparison.is_won:
             done(None, False)
             return
         details = {"reason": new.reason, "span": new.span, "scores": new.scores, "parent": self.version}
+        details["commissioning"] = self.version is None  # it descends from nothing, whatever has gone live meanwhile
 
         def saved(outcome: tuple[tuple[int, bool], _Loaded]) -> None:
             (number, _), loaded = outcome

@@ -30,7 +30,7 @@ class _Boldness(NamedTuple):
 _WITH_LAG, _WITHOUT_LAG = _Boldness(0.3, 1.5), _Boldness(0.1, 0.5)
 
 
-class Reading(NamedTuple):
+class AnalyserReading(NamedTuple):
     time_s: float
     value: float
     lag_s: float
@@ -85,7 +85,7 @@ class Trim:
                 self._last = None
                 self.restart()
 
-    def observe(self, reading: Reading, model: OzoneModel, commissioning: OzoneModel) -> None:
+    def observe(self, reading: AnalyserReading, model: OzoneModel, commissioning: OzoneModel) -> None:
         self.follow(model)
         share = self._share_of_reading(reading.time_s, reading.lag_s)
         expected, coming = _output(model, reading.seen), _output(model, reading.present)

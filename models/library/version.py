@@ -33,6 +33,18 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     arrays_sha256: str = ""
 
 
+class Comparison(NamedTuple):
+    """A candidate beside the live version, on data that neither has learned from."""
+
+    error: float
+    live_error: float
+    winning_share: float = 1.0  # of the live version's error
+
+    @property
+    def is_won(self) -> bool:
+        return self.error < self.winning_share * self.live_error
+
+
 class Version(NamedTuple):
     manifest: Manifest
     arrays: Arrays

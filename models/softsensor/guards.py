@@ -23,6 +23,15 @@ class Doubt(StrEnum):
     NEAR_ZERO = "the analyser reads near zero: it may be zeroing, or in another unit"
     TOO_HIGH = "the analyser reads far above the expected range"
 
+    @property
+    def blames_analyser(self) -> bool:
+        return self in (Doubt.FROZEN, Doubt.NEAR_ZERO, Doubt.TOO_HIGH)
+
+    @property
+    def may_be_zeroing(self) -> bool:
+        """An analyser that zeroes itself either shows the zero or holds its last reading."""
+        return self in (Doubt.FROZEN, Doubt.NEAR_ZERO)
+
 
 class RepeatGuard:
     """A repeated reading is sound while nothing says that it should have changed.

@@ -11,8 +11,9 @@ import numpy as np
 
 from models.arrays import Floats
 from models.learning.network import Network
+from models.library.version import Comparison
 from models.softsensor.model import TARGET, OzoneModel, Units
-from models.softsensor.retraining import Candidate, learn_power, retrain, retrain_on_misses
+from models.softsensor.retraining import RetrainedModel, learn_power, retrain, retrain_on_misses
 from models.softsensor.ring import Ring
 from models.softsensor.training import FEWEST_ROWS, Recipe, Trained, half_width_of, train, wild_rows
 
@@ -28,7 +29,7 @@ _EARLIER_VERSIONS = 6
 _POWER_ROWS, _LONGEST_POWER_WAIT = 1024, 50_000
 
 
-class Settings(NamedTuple):
+class LearningSettings(NamedTuple):
     method: Literal["auto", "paper"] = "auto"
     tolerance: float | None = None
     retrain_after: int = 200
@@ -42,23 +43,24 @@ class Columns(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    """A model that has earned its place."""
+    """A model for the library. One that has been on trial goes live only if it wins its comparison."""
 
     model: OzoneModel
     reason: str
     samples: int
     times: tuple[float, float] | None  # of the first and the last of them that came since the start
     scores: dict[str, float | None]
+    comparison: Comparison | None = None
 
 
-class Host(Protocol):
+class LearnerOwner(Protocol):
     """Where the loop runs: inline in a replay, or in the daemon with its worker and its library."""
 
     def run(self, job: Callable[[], T], done: Callable[[T | None], None]) -> None:
         """`done` gets the job's result, or None if it failed."""
 
     def propose(self, proposal: Proposal) -> None:
-        """Number the model, and answer with `SoftSensor.install`, or with `Learner.withdraw` if it cannot go live."""
+        """Answer with `SoftSensor.install`, with `turn_down` if it lost, or with `withdraw` if it cannot go live."""
 
     def rejected(self, message: str) -> None: ...
 
@@ -66,8 +68,8 @@ class Host(Protocol):
 
 
 class Learner:
-    def __init__(self, columns: Columns, settings: Settings, host: Host) -> None:
-        self._columns, self._settings, self._host = columns, settings, host
+    def __init__(self, columns: Columns, settings: LearningSettings, owner: LearnerOwner) -> None:
+        self._columns, self._settings, self._owner = columns, settings, owner
         self.model: OzoneModel | None = None
         self.pinned = False
         self.misses = 0
@@ -78,10 +80,10 @@ class Learner:
         self.missed = Ring(min(max(settings.retrain_after, FEWEST_ROWS), RECENT_ROWS), width)
         self._powers = Ring(_POWER_ROWS, width)
         self._power_wait = self._power_due = max(settings.retrain_after, _FEWEST_FIRST_ROWS)
-        self._commissioning: OzoneModel | None = None
+        self.commissioning: OzoneModel | None = None
         self._earlier: deque[OzoneModel] = deque(maxlen=_EARLIER_VERSIONS)
         self._busy = False  # from the start of a job until its candidate is live or turned down
-        self._candidate: Candidate | None = None
+        self._candidate: RetrainedModel | None = None
         self._trial: list[Sequence[float]] = []
         self._round = 0  # tells a job's result from that of one which was overtaken
 
@@ -96,10 +98,14 @@ class Learner:
             return "collecting"
         return "on trial" if self._candidate else "training" if self._busy else "estimating"
 
+    @property
+    def progress(self) -> str:
+        return f"collecting: {min(self.misses, self.needed)} of {self.needed} samples for a first model"
+
     def install(self, model: OzoneModel, commissioning: OzoneModel | None) -> None:
-        if self.model and self.model is not self._commissioning:
+        if self.model and self.model is not self.commissioning:
             self._earlier.append(self.model)
-        self.model, self._commissioning = model, commissioning
+        self.model, self.commissioning = model, commissioning
         # Three standard deviations of the error of a good fit; where there is no noise, a small share of the level.
         error = min(model.mae, (commissioning or model).mae)
         self.tolerance = self._settings.tolerance or max(3.75 * error, 0.005 * model.level)
@@ -111,6 +117,11 @@ class Learner:
         self._busy, self._candidate = False, None
         if not keep_misses:
             self.misses = 0
+
+    def turn_down(self, proposal: Proposal, advice: str = "") -> None:
+        assert proposal.comparison
+        self.withdraw()
+        self._owner.rejected(f"a candidate was turned down: {self._outcome(proposal.comparison)}{advice}")
 
     def forget(self) -> None:
         """The samples so far were lined up with the wrong inputs."""
@@ -129,7 +140,7 @@ class Learner:
         elif abs(value - stored) > self.tolerance:
             self.misses += 1
             self.missed.add(row)
-            self._host.missed(time, inputs, value, stored)
+            self._owner.missed(time, inputs, value, stored)
         if self._candidate:
             self._trial.append(row)
             if len(self._trial) >= min(max(self._settings.retrain_after // 2, _TRIAL_ROWS[0]), _TRIAL_ROWS[1]):
@@ -164,22 +175,22 @@ class Learner:
         elif self._settings.method == "paper":
             self._run(partial(retrain_on_misses, self.model, self.missed.rows(), self._round), self._on_candidate)
         else:
-            earlier = [each for each in (self._commissioning, *self._earlier) if each and each is not self.model]
+            earlier = [each for each in (self.commissioning, *self._earlier) if each and each is not self.model]
             self._run(partial(retrain, self.model, self.recent.rows(), earlier, self._round), self._on_candidate)
 
     def _run(self, job: Callable[[], T], then: Callable[[T | None], None]) -> None:
         self._busy = True
         started = self._round
-        self._host.run(job, lambda result: then(result) if started == self._round else None)
+        self._owner.run(job, lambda result: then(result) if started == self._round else None)
 
     def _on_first_model(self, trained: Trained | None) -> None:
         if trained is None:
             self.withdraw()
             return
         reason = f"the first model, trained on {trained.rows} live samples"
-        self._propose(trained.model, reason, trained.rows, trained.scores._asdict())
+        self._owner.propose(Proposal(trained.model, reason, trained.rows, self._span(), trained.scores._asdict()))
 
-    def _on_candidate(self, candidate: Candidate | None) -> None:
+    def _on_candidate(self, candidate: RetrainedModel | None) -> None:
         if candidate is None:
             self.withdraw()
         self._candidate, self._trial = candidate, []
@@ -190,27 +201,29 @@ class Learner:
             return
         model = replace(self.model, power=network, last_rows=np.zeros((0, 0)))
         reason = f"a power network trained on {len(self._powers)} live samples"
-        self._propose(model, reason, len(self._powers), {"mae": model.mae})
+        self._owner.propose(Proposal(model, reason, len(self._powers), self._span(), {"mae": model.mae}))
 
-    def _propose(self, model: OzoneModel, reason: str, samples: int, scores: dict[str, float | None]) -> None:
-        times = (min(self._times), max(self._times)) if self._times else None
-        self._host.propose(Proposal(model, reason, samples, times, scores))
-
-    def _judge(self, candidate: Candidate, trial: Floats) -> None:
+    def _judge(self, candidate: RetrainedModel, trial: Floats) -> None:
         assert self.model
         self._candidate = None
         x, y = trial[:, :TARGET], trial[:, TARGET]
         errors = candidate.model.predict(x) - y
         new, old = float(np.abs(errors).mean()), float(np.abs(self.model.predict(x) - y).mean())
-        result = f"mean error {new:.3g} against {old:.3g} for version {self.model.version} on {len(y)} later samples"
-        baseline = self._commissioning or self.model
+        comparison, scores = Comparison(new, old, _WINNING_SHARE), {"mae": new, "parent_mae": old}
+        model = replace(candidate.model, mae=new, half_width=half_width_of(errors))
+        reason = f"{candidate.reason}: {self._outcome(comparison)}"
+        proposal = Proposal(model, reason, len(self.recent), self._span(), {**scores}, comparison)
+        baseline = self.commissioning or self.model
         # On readings that do not follow the inputs, a flat model beats a right one.
-        is_hopeless = new > max(_HOPELESS_MULTIPLE * baseline.mae, _HOPELESS_SHARE * baseline.level)
-        if new < _WINNING_SHARE * old and not is_hopeless:
-            model = replace(candidate.model, mae=new, half_width=half_width_of(errors))
-            scores: dict[str, float | None] = {"mae": new, "parent_mae": old}
-            self._propose(model, f"{candidate.reason}: {result}", len(self.recent), scores)
+        if new > max(_HOPELESS_MULTIPLE * baseline.mae, _HOPELESS_SHARE * baseline.level):
+            self.turn_down(proposal, "; the readings hardly follow the inputs: check the analyser and its lag")
         else:
-            self.withdraw()
-            advice = "; the readings hardly follow the inputs: check the analyser and its lag" if is_hopeless else ""
-            self._host.rejected(f"a candidate was turned down: {result}{advice}")
+            self._owner.propose(proposal)
+
+    def _outcome(self, comparison: Comparison) -> str:
+        assert self.model
+        errors = f"mean error {comparison.error:.3g} against {comparison.live_error:.3g}"
+        return f"{errors} for version {self.model.version} on {len(self._trial)} later samples"
+
+    def _span(self) -> tuple[float, float] | None:
+        return (min(self._times), max(self._times)) if self._times else None

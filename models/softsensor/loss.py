@@ -34,12 +34,18 @@ class LossMonitor:
         self._reach = max(2 * float(apart.max(initial=0)), _LEAST_REACH**2)  # squared
         self.sums = Sums()
         self._disputed: Sums | None = None
+        self._uncompared = 0  # readings in a row
 
     @property
     def loss(self) -> float | None:
         """The share of the output that is missing. None until enough recent readings could be compared."""
         measured, expected, weight = self._disputed or self.sums
         return None if weight < _FEWEST_READINGS * _RATE * 0.85 or expected <= 0 else 1 - measured / expected
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether the plant has long run where the commissioning model cannot vouch for it."""
+        return self._uncompared >= _FEWEST_READINGS
 
     def add(self, inputs: Sequence[float], value: float, sparse: bool) -> None:
         """A `sparse` reading, such as a laboratory's, stands for a long stretch of time."""
@@ -55,9 +61,10 @@ class LossMonitor:
         nearest = (self._squares - self._known.dot(2 * point)).min() + point.dot(point)
         if nearest > self._reach or not self._model.covers(inputs):
             kept, rate = 1 - _RATE / 20, 0.0
+            self._uncompared += 1
         else:
             rate = 10 * _RATE if sparse else _RATE
-            kept = 1 - rate
+            kept, self._uncompared = 1 - rate, 0
         expected = float(self._model.fused.predict(x))
         return Sums(
             kept * sums.measured + rate * value, kept * sums.expected + rate * expected, kept * sums.weight + rate

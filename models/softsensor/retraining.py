@@ -35,22 +35,24 @@ _MOST_HARM = 1.25  # by which narrow samples may raise the error on the memory
 _NEW_GROUND = 0.05  # the share of samples outside the trained range that calls for widening it
 
 
-class Candidate(NamedTuple):
+class RetrainedModel(NamedTuple):
     model: OzoneModel
     reason: str
 
 
-def retrain_on_misses(parent: OzoneModel, misses: Floats, seed: int) -> Candidate:
+def retrain_on_misses(parent: OzoneModel, misses: Floats, seed: int) -> RetrainedModel:
     """The paper's step: a new GA-BP network on the logged samples, fused with the library's by their error on those."""
     misses = _without_glitches(misses, parent)
     x, y = misses[:, :TARGET], misses[:, TARGET]
     members = [fit_network(x, y, Recipe(seed=seed)).network, *parent.members]
     errors = np.array([np.mean((member.predict(x) - y) ** 2) for member in members])
     model = _successor(parent, members, 1 / (errors + 1e-12 * parent.level**2), np.vstack([parent.memory, misses]))
-    return Candidate(model, f"a network trained on {len(misses)} samples out of tolerance, fused with the earlier ones")
+    return RetrainedModel(
+        model, f"a network trained on {len(misses)} samples out of tolerance, fused with the earlier ones"
+    )
 
 
-def retrain(parent: OzoneModel, recent: Floats, earlier: Sequence[OzoneModel], seed: int) -> Candidate:
+def retrain(parent: OzoneModel, recent: Floats, earlier: Sequence[OzoneModel], seed: int) -> RetrainedModel:
     """Follow the plant as far as the recent samples can vouch for, or return to an earlier version that fits them."""
     recent = _without_glitches(recent, parent)
     x = recent[:, :TARGET]
@@ -59,7 +61,7 @@ def retrain(parent: OzoneModel, recent: Floats, earlier: Sequence[OzoneModel], s
     step_age = _age_of_step(errors)
     rescaled = _rescaled(parent, float(np.median(errors[-min(_LEVEL_AGES[0], step_age or len(errors)) :])))
     is_narrow, is_new = _is_narrow(x, parent), parent.widening(x) > 1
-    candidate = Candidate(rescaled, f"rescaled to {len(recent)} recent samples, too narrow to show a new shape")
+    candidate = RetrainedModel(rescaled, f"rescaled to {len(recent)} recent samples, too narrow to show a new shape")
     if not is_narrow or is_new.mean() > _NEW_GROUND:
         model = _refitted(rescaled, recent, step_age, is_new, is_narrow, seed)
         # Narrow samples may add to the range, but not at the cost of what was known.
@@ -67,7 +69,7 @@ def retrain(parent: OzoneModel, recent: Floats, earlier: Sequence[OzoneModel], s
             rescaled, rescaled.memory
         ):
             reason = f"refitted on {len(recent)} recent samples and {len(parent.memory)} from memory"
-            candidate = Candidate(model, reason)
+            candidate = RetrainedModel(model, reason)
 
     latest = recent[-min(_LATEST_ROWS, step_age or _LATEST_ROWS) :]
     fitting = [other for other in earlier if (other.span >= 0.8 * candidate.model.span).all()]
@@ -75,7 +77,7 @@ def retrain(parent: OzoneModel, recent: Floats, earlier: Sequence[OzoneModel], s
     good_enough = 1.2 * mean_error(candidate.model, latest)
     if best and mean_error(best, latest) <= good_enough < 0.8 * mean_error(parent, latest):
         recalled = replace(best, power=parent.power, last_rows=rescaled.last_rows)
-        return Candidate(recalled, f"a return to version {best.version}, which fits the plant again")
+        return RetrainedModel(recalled, f"a return to version {best.version}, which fits the plant again")
     return candidate
 
 

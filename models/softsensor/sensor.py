@@ -1,4 +1,4 @@
-"""The soft sensor: the one online loop behind the daemon, `ozone replay` and the benchmarks.
+"""The soft sensor: an estimate from the inputs, corrected by the analyser readings that can be believed.
 
 For each poll, `observe` the inputs. For each reading of the analyser, `judge` it against what was seen at its time,
 and then `learn` from it. The estimate is always made first.
@@ -17,9 +17,9 @@ from models.softsensor.estimator import SPARSE_GAP, Estimate, Estimator
 from models.softsensor.features import InputHistory
 from models.softsensor.guards import Doubt, OutlierGuard, RepeatGuard
 from models.softsensor.lag import SampleLine, find_lag
-from models.softsensor.learner import RECENT_ROWS, Columns, Host, Learner, Settings
+from models.softsensor.learner import RECENT_ROWS, Columns, Learner, LearnerOwner, LearningSettings
 from models.softsensor.loss import LossMonitor, Sums
-from models.softsensor.model import Lag, OzoneModel
+from models.softsensor.model import Lag, OzoneModel, Prediction
 from models.softsensor.ring import Ring
 from models.softsensor.stored import checked
 
@@ -29,6 +29,9 @@ _AT_ZERO = 3  # implausible readings in a row
 _LASTING = 100  # so many implausible readings in a row are no zeroing, and the generator may really have failed
 _LONG_SILENCE = 200  # estimates, after which quick corrections have faded
 _ERROR_RATE = 0.02
+# What is worth a save: so many readings, a move of the gain, or a few readings before the analyser falls quiet.
+_ROUTINE_READINGS, _GAIN_MOVE, _FEW_READINGS = 3600, 0.01, 50
+_QUIET_S, _SLOW_S = 3.0, 60.0
 
 
 class View(NamedTuple):
@@ -41,9 +44,11 @@ class View(NamedTuple):
 
 
 class SoftSensor:
-    def __init__(self, columns: Columns, settings: Settings, host: Host, lag: Lag | None = None) -> None:
-        self.columns, self._settings, self._host = columns, settings, host
-        self.learner = Learner(columns, settings, host)
+    def __init__(
+        self, columns: Columns, settings: LearningSettings, owner: LearnerOwner, lag: Lag | None = None
+    ) -> None:
+        self.columns, self._settings, self._owner = columns, settings, owner
+        self.learner = Learner(columns, settings, owner)
         self.estimator: Estimator | None = None
         self.monitor: LossMonitor | None = None
         self.learning = True
@@ -60,10 +65,30 @@ class SoftSensor:
         self._usual_silence = 1.0
         self._has_analyser = False
         self._dispute = 0.0  # the share of the estimate by which a lasting disagreement widens its interval
+        self._learned_at = -math.inf
+        self.mark_saved()
 
     @property
     def lag(self) -> Lag:
         return self._line.lag
+
+    @property
+    def loss(self) -> float | None:
+        return self.monitor.loss if self.monitor else None
+
+    @property
+    def loss_obstacle(self) -> str | None:
+        """Why more readings like the latest will not tell the loss."""
+        if self.estimator and not self.learner.commissioning:
+            return "the commissioning model is damaged or gone"
+        if self.monitor and self.monitor.is_out_of_reach:
+            return "the plant runs in conditions that the commissioning model has not seen"
+        return None
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether the analyser has long read what no drift explains."""
+        return self._dispute > 0
 
     def install(self, model: OzoneModel, commissioning: OzoneModel | None, *, retrained: bool) -> None:
         """A version that was not `retrained` from the one before, such as a rollback, starts with no correction."""
@@ -108,6 +133,18 @@ class SoftSensor:
     def widened(self, value: float, reach: float) -> float:
         """While it cannot be told whether the analyser or the generator has failed, an interval allows for both."""
         return reach + self._dispute * abs(value)
+
+    def steady(self, x: Floats) -> Floats:
+        """The settled concentration at each row of `x`. Drift enters as one gain, so it cannot bend the response."""
+        assert self.estimator
+        return self.estimator.model.predict(x) * self.estimator.gain
+
+    def predict_at(self, x: Floats) -> Prediction:
+        assert self.estimator
+        model, value = self.estimator.model, float(self.steady(x))
+        widening = float(model.widening(x))
+        reach = self.widened(value, self.estimator.reach * widening)
+        return Prediction(value, value - reach, value + reach, widening == 1, model.version)
 
     def judge(self, view: View, value: float) -> Doubt | None:
         if not view.settled:
@@ -165,6 +202,19 @@ class SoftSensor:
         self._accept(View(time, x, estimate, True), value, math.inf if alone else 1.0)
         return None
 
+    def unsaved(self, time: float) -> float:
+        """How much has been learned since `mark_saved`, where 1 is worth a save."""
+        (samples, misses, gain), (saved_samples, saved_misses, saved_gain) = self._progress(), self._saved
+        readings = samples - saved_samples
+        if readings >= _FEW_READINGS and time - self._learned_at > _QUIET_S:
+            return 1.0
+        is_ripe = readings >= _FEW_READINGS or (readings > 0 and time - self._saved_at >= _SLOW_S)
+        moved = max(abs(gain - saved_gain) / _GAIN_MOVE, 2 * (misses - saved_misses)) if is_ripe else 0.0
+        return max(readings / _ROUTINE_READINGS, moved)
+
+    def mark_saved(self) -> None:
+        self._saved, self._saved_at = self._progress(), self._learned_at
+
     def snapshot(self) -> dict[str, Floats]:
         learner, monitor = self.learner, self.monitor
         return {
@@ -194,6 +244,11 @@ class SoftSensor:
                 # Quick corrections suit the moment at which they were saved, so they wait for a reading.
                 self._silence = _LONG_SILENCE
                 self.estimator.set_silence(_LONG_SILENCE)
+        self.mark_saved()
+
+    def _progress(self) -> tuple[int, float, float]:
+        misses = min(1.0, self.learner.misses / self.learner.needed)
+        return self.samples, misses, self.estimator.gain if self.estimator else 1.0
 
     def _estimate_of(self, view: View, estimator: Estimator) -> Estimate:
         return estimator.current(view.estimate) if view.estimate else estimator.estimate(view.inputs, InputHistory())
@@ -210,7 +265,7 @@ class SoftSensor:
             if self.learning and self._settings.method == "auto":
                 self.estimator.learn(estimate, value, gap)
         if self.learning:
-            self.samples += 1
+            self.samples, self._learned_at = self.samples + 1, view.time
             self.learner.add(view.time, view.inputs, value, stored)
 
     def _follow_lag(self, time: float, value: float) -> None:
@@ -219,7 +274,7 @@ class SoftSensor:
         if self._lag_due == 0:
             trace, readings = self._trace.rows(), self._readings.rows()
             job = partial(find_lag, trace, readings, self.learner.model, self.lag, self._settings.lag)
-            self._host.run(job, self._on_lag)
+            self._owner.run(job, self._on_lag)
 
     def _on_lag(self, lag: Lag | None) -> None:
         if lag is None or lag == self.lag:

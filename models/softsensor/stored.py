@@ -39,6 +39,11 @@ def save_model(
     parent: int | None = None,
 ) -> tuple[int, bool]:
     """Returns the version's number, and whether it went live. A model with no parent is a commissioning model."""
+    details: dict[str, Any] = {"reason": reason, "span": span, "scores": scores, "parent": parent}
+    return library.save(KIND, *stored_form(model), **details, commissioning=parent is None)
+
+
+def stored_form(model: OzoneModel) -> tuple[Arrays, dict[str, Any]]:
     arrays = {
         "first": np.array([member.first for member in model.members]),
         "second": np.array([member.second for member in model.members]),
@@ -49,16 +54,7 @@ def save_model(
     if model.last_rows.size:
         arrays["last_rows"] = model.last_rows
     meta = _Meta(model.inputs, model.target, *model.units, model.mae, model.half_width, (*model.row_lag,))
-    return library.save(
-        KIND,
-        arrays,
-        msgspec.to_builtins(meta),
-        reason=reason,
-        span=span,
-        scores=scores,
-        parent=parent,
-        commissioning=parent is None,
-    )
+    return arrays, msgspec.to_builtins(meta)
 
 
 def model_from(version: Version) -> OzoneModel:

@@ -1,7 +1,46 @@
-"""The registry entry of this kind of pipeline."""
+"""The registry entry of this kind of pipeline, and its commands."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta
 
 from config.ozone import Ozone
-from daemon.core.commands import LEARNING_COMMANDS
-from daemon.core.pipeline import PipelineKind, lazy
+from daemon.core.commands import LEARNING_COMMANDS, Command
+from daemon.core.pipeline import PipelineKind, each, lazy
+from daemon.pipelines.ozone import alarms, store
+from daemon.pipelines.ozone.messages import Advice, Concentration, ControlStatus, OzoneStatus
 
-KIND = PipelineKind("generator", Ozone, lazy("daemon.pipelines.ozone.pipeline:build"), {}, commands=LEARNING_COMMANDS)
+
+class LabValue(Command, tag="lab_value"):
+    """Give a laboratory concentration, in the model's unit, with the time that its sample was taken."""
+
+    value: Annotated[float, Meta(description="the concentration")]
+    sampled_at: Annotated[datetime, Meta(tz=True, description="when the sample was taken, as 2027-01-31T08:00Z")]
+
+
+class SetTarget(Command, tag="set_target"):
+    """Change the concentration that control aims for."""
+
+    value: Annotated[float, Meta(description="the new target, inside target_range")]
+
+
+class ResumeControl(Command, tag="resume_control"):
+    """End a hold that waits for an operator."""
+
+
+KIND = PipelineKind(
+    noun="generator",
+    section=Ozone,
+    build=each(lazy("daemon.pipelines.ozone.pipeline:OzonePipeline")),
+    messages={"concentration": Concentration, "advice": Advice},
+    alarms=alarms.RULES,
+    commands=(LabValue, *LEARNING_COMMANDS, SetTarget, ResumeControl),
+    statuses=(OzoneStatus, ControlStatus),
+    exports={
+        "concentrations": store.export_concentrations,
+        "errors": store.export_errors,
+        "writes": store.export_writes,
+    },
+    model_checks={"ozone": lazy("models.softsensor.stored:model_from")},
+)

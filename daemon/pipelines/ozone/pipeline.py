@@ -1,187 +1,123 @@
-"""One generator, live: polls in, a concentration out for each, and the analyser's readings learned from."""
+"""One generator, live: polls in, a concentration out for each, the analyser's readings learned from, and control."""
+
+from msgspec.structs import asdict, replace
 
 from config.schema import Config
-from daemon.core.messages import Event
-from daemon.core.ports import Executor, Publish
+from daemon.core.commands import Command, Outcome, Retrain
+from daemon.core.pipeline import Pipeline
+from daemon.core.ports import Ports, Reporter
+from daemon.core.status import Chart, PartStatus
 from daemon.errors import InputError
-from daemon.pipelines.ozone.feed import Feed
-from daemon.pipelines.ozone.keeper import Keeper
-from daemon.pipelines.ozone.messages import Concentration
-from daemon.pipelines.ozone.record import Record
-from daemon.pipelines.ozone.sampler import Conditions, Sample, Sampler
-from daemon.pipelines.ozone.status import OzoneChart, OzoneStatus
-from daemon.pipelines.ozone.store import OzoneStore
-from daemon.pipelines.ozone.units import energy_formula
-from daemon.storage.history import History
+from daemon.pipelines.ozone.alarms import CEILING, CONTROL_HELD, SensorAlarms
+from daemon.pipelines.ozone.control.controller import Controller
+from daemon.pipelines.ozone.kind import LabValue, ResumeControl, SetTarget
+from daemon.pipelines.ozone.live_model import LiveModel
+from daemon.pipelines.ozone.messages import Concentration, OzoneStatus
+from daemon.pipelines.ozone.store import GeneratorLog
 from drivers.reading import Instant, Readings
-from models.arrays import Floats
-from models.library import Library
-from models.softsensor.model import LARGEST_VALUE, Lag, OzoneModel, Prediction
+from models.softsensor.estimator import Estimate
+from models.softsensor.model import LARGEST_VALUE
+from models.softsensor.online import PlantSample
 from models.softsensor.sensor import SoftSensor
 
 _CLOCK_SLACK_S = 60.0  # by which a laboratory's clock may be ahead of ours
 _BY_OPERATOR = "learning is paused"
 
 
-class OzonePipeline:
-    def __init__(
-        self, name: str, config: Config, *, publish: Publish, worker: Executor, disk: Executor, history: History
-    ) -> None:
-        self._name, self._section, self._publish = name, config.ozone[name], publish
-        self._feed = Feed(self._section, config)
-        store = OzoneStore(history, name)
-        self._now: Instant | None = None
-        self._events: list[Event] = []  # they wait for a time to be stamped with
-        self._keeper = Keeper(name, config, worker=worker, disk=disk, report=self._report, wall=self._wall, store=store)
-        self._follow_sensor()
-        self._latest = self._message(reason="nothing has been read yet")
-        self._published_at = 0.0
-        self._record = Record(store, self._feed.period_s)
+class OzonePipeline(Pipeline):
+    valid_for_s: float
 
-    @property
-    def devices(self) -> frozenset[str]:
-        return self._feed.devices
+    def __init__(self, name: str, config: Config, ports: Ports) -> None:
+        section = self._section = config.ozone[name]
+        self._now, self._reporter = ports.now, Reporter(ports, f"ozone/{name}")
+        self.devices = frozenset(reference.partition(".")[0] for reference in section.points())
+        # An estimate is made on each poll of the quickest device that has an input.
+        self._pacer = min(section.inputs.values(), key=lambda each: config.device_of(each).period_s).partition(".")[0]
+        self.valid_for_s = ports.latest.valid_for_s[self._pacer]
+        self._log = GeneratorLog(ports.history, name, config.devices[self._pacer].period_s)
+        self.live = LiveModel(config, ports, self._reporter, self._log, self.valid_for_s)
+        self.unit = self.live.sensor.columns.units.target
+        self._alarms = SensorAlarms(self._reporter, section.loss_limit, has_analyser=section.analyser is not None)
+        self._latest = self._without_estimate("nothing has been read yet")
+        self._published_mono = 0.0
+        self.control = Controller(config, ports, self._reporter, self.live, self._log) if section.control else None
+        if section.control:
+            self.writable = section.control.writable()
+        else:  # it may have been taken out of the config
+            self._reporter.check(CEILING, None)
+            self._reporter.check(CONTROL_HELD, None)
 
-    @property
-    def library(self) -> Library:
-        return self._keeper.library
-
-    @property
-    def model(self) -> OzoneModel | None:
-        """The live version, in the config's units."""
-        return self._keeper.model
-
-    @property
-    def commissioning(self) -> OzoneModel | None:
-        return self._keeper.commissioning
-
-    @property
-    def lag(self) -> Lag:
-        return self._sensor.lag
-
-    @property
-    def loss(self) -> float | None:
-        return self._sensor.monitor.loss if self._sensor.monitor and self.model else None
-
-    def on_readings(self, poll: Readings) -> None:
-        if self._sensor is not self._keeper.sensor:
-            self._follow_sensor()
-        self._sampler.add(poll)
-        if poll.device == self._feed.pacer:
-            self._step(poll.at)
+    def on_readings(self, readings: Readings) -> None:
+        if readings.device == self._pacer:
+            self._step(readings.at)
+        if self.control:
+            self.control.on_readings(readings)
 
     def tick(self, now: Instant) -> None:
-        self._now = now
-        self._keeper.tick()
-        if self._sensor is not self._keeper.sensor:
-            self._follow_sensor()
-        if self._latest.estimate is not None and now.mono - self._published_at > self._feed.valid_for_s:
+        self.live.tick(now)
+        if self._latest.estimate is not None and now.mono - self._published_mono > self.valid_for_s:
             self._step(now)  # the inputs are stale, and the retained estimate must say so
-        self._watch_loss()
-        self._send_events(now)
+        self._alarms.check(self.live.loop, self.live.sample(now.mono))
+        if self.control:
+            self.control.tick(now)
 
-    def close(self) -> None:
-        self._keeper.close()
+    def execute(self, command: Command) -> Outcome:
+        match command:
+            case LabValue():
+                return self._learn_laboratory(command.value, command.sampled_at.timestamp())
+            case Retrain():
+                return self._retrain()
+            case SetTarget() | ResumeControl():
+                if not self.control:
+                    raise InputError(f"{self._reporter.source} is not under control")
+                return (
+                    self.control.set_target(command.value) if isinstance(command, SetTarget) else self.control.resume()
+                )
+        return self.live.execute(command)
 
-    def conditions(self, now: Instant) -> Conditions:
-        return self._sampler.conditions(now.mono)
-
-    def steady(self, x: Floats) -> Floats:
-        """The settled concentration at each row of `x`. Drift enters as one gain, so it cannot bend the response."""
-        assert self._sensor.estimator
-        return self._sensor.estimator.model.predict(x) * self._sensor.estimator.gain
-
-    def predict_at(self, x: Floats) -> Prediction:
-        assert self._sensor.estimator
-        model, value = self._sensor.estimator.model, float(self.steady(x))
-        widening = float(model.widening(x))
-        reach = self._sensor.widened(value, self._sensor.estimator.reach * widening)
-        return Prediction(value, value - reach, value + reach, widening == 1, model.version)
-
-    def lab_value(self, value: float, sampled_wall: float, now: Instant) -> str:
-        sensor = self._learning_sensor(now)
-        if not 0 <= value < LARGEST_VALUE:
-            raise InputError(f"{value:g} is not a concentration")
-        if sampled_wall > now.wall + _CLOCK_SLACK_S:
-            raise InputError("the sampling time is in the future")
-        age = max(0.0, now.wall - sampled_wall)
-        x = sensor.inputs_at(now.mono - age, self._feed.valid_for_s)
-        x = x or self._record.inputs_at(sampled_wall, sensor.columns.inputs)
-        if x is None:
-            raise InputError("there are no inputs from that time: the generator was off, or was not being read")
-        if sensor.learn_laboratory(now.mono - age, x, value):
-            raise InputError(f"{value:g} is too far from the estimate for that time to be drift: check its unit")
-        self._keeper.save_state()
-        return f"learned {value:g}, sampled {age:.0f} s ago"
-
-    def set_learning(self, on: bool, now: Instant) -> str:
-        self._now = now
-        self._sensor.learning = on
-        if not on:
-            self._sensor.learner.withdraw(keep_misses=True)
-        self._keeper.save_state()
-        return "learning is on" if on else _BY_OPERATOR
-
-    def retrain(self, now: Instant) -> str:
-        learner = self._learning_sensor(now).learner
-        if obstacle := learner.obstacle():
-            raise InputError(obstacle)
-        had_model = learner.model is not None
-        learner.start()
-        return "training has started" + ("; the candidate goes live if it wins on later samples" if had_model else "")
-
-    def status(self) -> OzoneStatus:
-        keeper, sensor, latest, model = self._keeper, self._sensor, self._latest, self.model
-        return OzoneStatus(
-            name=self._name,
+    def status(self) -> list[PartStatus]:
+        live, sensor, learner = self.live, self.live.sensor, self.live.sensor.learner
+        status = OzoneStatus(
+            **asdict(replace(self._latest, model_version=live.slot.version, loss=sensor.loss)),
+            name=self._reporter.name,
             method=self._section.method,
-            state="refused" if keeper.refusal else sensor.learner.stage,
-            unit=latest.unit,
-            estimate=latest.estimate,
-            low=latest.low,
-            high=latest.high,
-            in_range=latest.in_range,
-            measured=latest.measured,
-            reason=latest.reason,
-            paused=latest.paused,
+            state="refused" if live.slot.refusal else learner.stage,
             recent_error=sensor.recent_error,
             stored_error=sensor.stored_error,
-            model_version=model.version if model else None,
-            pinned=sensor.learner.pinned,
-            tolerance=sensor.learner.tolerance if model else self._section.tolerance,
+            pinned=learner.pinned,
+            tolerance=learner.tolerance if live.model else self._section.tolerance,
             samples=sensor.samples,
-            misses=sensor.learner.misses,
-            retrain_after=sensor.learner.needed,
-            retrainings=keeper.retrainings,
-            rejections=keeper.rejections,
-            loss=self.loss,
-            lag_s=self.lag.total,
+            misses=learner.misses,
+            retrain_after=learner.needed,
+            retrainings=live.retrainings,
+            rejections=live.rejections,
+            lag_s=sensor.lag.total,
         )
+        return [status, self.control.status()] if self.control else [status]
 
-    def chart(self) -> OzoneChart:
-        return self._record.chart(self._latest.unit)
+    def chart(self) -> Chart:
+        return self._log.chart(self._latest.unit)
+
+    def close(self) -> None:
+        self.live.close()
+        if self.control:
+            self.control.close()
 
     def _step(self, now: Instant) -> None:
-        self._now = now
-        refusal = self._keeper.refusal
-        sample = Sample(refusal, self._feed.analyser(now.mono).value) if refusal else self._sampler.step(now.mono)
-        message = self._describe(sample)
-        self._publish(self._name, message, now)
-        self._latest, self._published_at = message, now.mono
-        x = None if isinstance(sample.inputs, str) else sample.inputs
-        self._record.add(message, self._sensor.columns.inputs, x, now)
-        if self._events:
-            self._send_events(now)
+        sample = self.live.sample(now.mono)
+        if refusal := self.live.slot.refusal:
+            sample = sample._replace(inputs=None, input_fault=refusal)
+        self._latest, self._published_mono = self._describe(sample, self.live.loop.step(sample)), now.mono
+        self._reporter.publish(self._latest, now)
+        self._log.add_concentration(self._latest, self.live.sensor.columns.inputs, sample.inputs, now)
 
-    def _describe(self, sample: Sample) -> Concentration:
-        x, measured, estimate, power, doubt = sample
-        if isinstance(x, str):
-            return self._message(reason=x, paused=x, measured=measured)
-        paused = doubt or (None if self._sensor.learning else _BY_OPERATOR)
+    def _describe(self, sample: PlantSample, estimate: Estimate | None) -> Concentration:
+        live, measured, power = self.live, sample.measured, sample.power
+        if sample.inputs is None:
+            return self._without_estimate(sample.input_fault, sample.input_fault, measured)
+        paused = sample.analyser_fault or live.loop.doubt or (None if live.sensor.learning else _BY_OPERATOR)
         if estimate is None:
-            learner = self._sensor.learner
-            reason = f"collecting: {min(learner.misses, learner.needed)} of {learner.needed} samples for a first model"
-            return self._message(reason=reason, measured=measured, paused=paused, power=power)
+            return self._without_estimate(live.sensor.learner.progress, paused, measured, power)
         value = max(estimate.value, 0.0)
         return Concentration(
             estimate=value,
@@ -191,64 +127,54 @@ class OzonePipeline:
             model_version=estimate.model.version,
             measured=measured,
             error=None if measured is None else value - measured,
-            unit=self._sensor.columns.units.target,
-            valid_for_s=self._feed.valid_for_s,
+            unit=live.sensor.columns.units.target,
+            valid_for_s=self.valid_for_s,
             paused=paused,
-            loss=self.loss,
+            loss=live.sensor.loss,
             power=power,
-            kwh_per_kg=None if power is None else self._energy(x, value, power),
+            kwh_per_kg=None if power is None else live.kwh_per_kg(sample.inputs, value, power),
         )
 
-    def _message(
-        self, reason: str, paused: str | None = None, measured: float | None = None, power: float | None = None
+    def _without_estimate(
+        self, reason: str | None, paused: str | None = None, measured: float | None = None, power: float | None = None
     ) -> Concentration:
-        """One with no estimate."""
         return Concentration(
-            model_version=self.model.version if self.model else None,
+            model_version=self.live.slot.version,
             measured=measured,
-            unit=self._sensor.columns.units.target,
-            valid_for_s=self._feed.valid_for_s,
+            unit=self.live.sensor.columns.units.target,
+            valid_for_s=self.valid_for_s,
             reason=reason,
             paused=paused,
             power=power,
         )
 
-    def _follow_sensor(self) -> None:
-        """The keeper builds a new sensor whenever an operator changes the live version."""
-        self._sensor: SoftSensor = self._keeper.sensor
-        self._energy = energy_formula(self._sensor.columns.units)
-        self._sampler = Sampler(self._sensor, self._feed)
+    def _learn_laboratory(self, value: float, sampled_wall: float) -> str:
+        sensor, now = self._learning_sensor(), self._now()
+        if not 0 <= value < LARGEST_VALUE:
+            raise InputError(f"{value:g} is not a concentration")
+        if sampled_wall > now.wall + _CLOCK_SLACK_S:
+            raise InputError("the sampling time is in the future")
+        age = max(0.0, now.wall - sampled_wall)
+        x = sensor.inputs_at(now.mono - age, self.valid_for_s)
+        x = x or self._log.inputs_at(sampled_wall, sensor.columns.inputs)
+        if x is None:
+            raise InputError("there are no inputs from that time: the generator was off, or was not being read")
+        if sensor.learn_laboratory(now.mono - age, x, value):
+            raise InputError(f"{value:g} is too far from the estimate for that time to be drift: check its unit")
+        self.live.save_learned()
+        return f"learned {value:g}, sampled {age:.0f} s ago"
 
-    def _learning_sensor(self, now: Instant) -> SoftSensor:
-        self._now = now
-        if self._keeper.refusal:
-            raise InputError(self._keeper.refusal)
-        if not self._sensor.learning:
+    def _retrain(self) -> str:
+        learner = self._learning_sensor().learner
+        if obstacle := learner.obstacle():
+            raise InputError(obstacle)
+        had_model = learner.model is not None
+        learner.start()
+        return "training has started" + ("; the candidate goes live if it wins on later samples" if had_model else "")
+
+    def _learning_sensor(self) -> SoftSensor:
+        if self.live.slot.refusal:
+            raise InputError(self.live.slot.refusal)
+        if not self.live.sensor.learning:
             raise InputError(f"{_BY_OPERATOR}: resume it first")
-        return self._sensor
-
-    def _watch_loss(self) -> None:
-        keeper, loss, limit = self._keeper, self.loss, self._section.loss_limit
-        if loss is None or (loss > limit / 2 if keeper.loss_reported else loss <= limit):
-            return
-        keeper.loss_reported = not keeper.loss_reported
-        if keeper.loss_reported:
-            advice = "check the cell, the feed gas and the analyser"
-            self._report(
-                "output loss", f"output is {loss:.0%} below commissioning, past the {limit:.0%} limit: {advice}"
-            )
-        else:
-            self._report("output restored", f"output is back to {1 - loss:.0%} of commissioning")
-        keeper.save_state()
-
-    def _wall(self, mono: float) -> float:
-        assert self._now
-        return mono + self._now.wall - self._now.mono
-
-    def _report(self, kind: str, message: str) -> None:
-        self._events.append(Event(kind, f"ozone/{self._name}", message))
-
-    def _send_events(self, now: Instant) -> None:
-        events, self._events = self._events, []
-        for event in events:
-            self._publish(self._name, event, now)
+        return self.live.sensor

@@ -1,14 +1,18 @@
-"""A generator's rows in the history file: a thinned record of concentrations, and the log of misses."""
+"""A generator's rows in the history file: a thinned record of concentrations, the misses, and the writes."""
 
+import math
+from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 
+from daemon.core.pipeline import Export
+from daemon.core.status import Chart, ChartLine
 from daemon.pipelines.ozone.messages import Concentration
 from daemon.storage.history import History
-
-Export = tuple[tuple[str, ...], Iterator[tuple[Any, ...]]]
+from drivers.reading import Instant
 
 # The index is on time alone, so that every generator appends to the same page of it.
 _TABLES = """
@@ -19,38 +23,77 @@ CREATE TABLE IF NOT EXISTS ozone_concentrations (
 CREATE INDEX IF NOT EXISTS ozone_concentrations_by_time ON ozone_concentrations (time);
 CREATE TABLE IF NOT EXISTS ozone_errors (
     generator TEXT, time REAL, estimate REAL, measured REAL, error REAL, model_version INTEGER, unit TEXT, inputs TEXT
+);
+CREATE TABLE IF NOT EXISTS control_writes (
+    wall REAL, generator TEXT, point TEXT, before REAL, value REAL, read_back REAL, error TEXT, target REAL
 )
 """
 _CONCENTRATION_COLUMNS = "estimate", "low", "high", "measured", "in_range", "model_version", "unit"
 _ERROR_COLUMNS = "estimate", "measured", "error", "model_version", "unit"
+_WRITE_COLUMNS = "time", "generator", "point", "before", "value", "read_back", "error", "target"
+_EVERY_POLLS, _LONGEST_GAP_S = 10, 10.0
+_CHART_POINTS = 600
 
 
-class OzoneStore:
-    def __init__(self, history: History, generator: str) -> None:
-        self._history, self._generator = history, generator
+class GeneratorLog:
+    def __init__(self, history: History, generator: str, period_s: float) -> None:
+        self._history, self._generator, self._period_s = history, generator, period_s
         history.create(_TABLES)
-        history.expire("ozone_concentrations", "time")
-        history.expire("ozone_errors", "time")
+        for table, column in (("ozone_concentrations", "time"), ("ozone_errors", "time"), ("control_writes", "wall")):
+            history.expire(table, column)
+        self._gap_s = max(min(_EVERY_POLLS * period_s, _LONGEST_GAP_S), period_s)
+        self._due = -math.inf
+        self._chart: deque[tuple[float, Concentration]] = deque(maxlen=_CHART_POINTS)
 
-    def add_concentration(self, wall: float, message: Concentration, inputs: Mapping[str, float] | None) -> None:
+    def add_concentration(
+        self, message: Concentration, names: tuple[str, ...], x: list[float] | None, now: Instant
+    ) -> None:
+        """Keeps one poll in ten, one each 10 s, and each at which the estimate comes, goes or changes its version."""
+        if self._chart and now.mono < self._due:
+            before = self._chart[-1][1]
+            if (message.estimate is None, message.model_version) == (before.estimate is None, before.model_version):
+                return
+        self._due = now.mono + self._gap_s - self._period_s / 2
+        self._chart.append((now.wall, message))
         fields = (getattr(message, name) for name in _CONCENTRATION_COLUMNS)
-        row = self._generator, wall, *fields, inputs and _text(inputs)
+        row = self._generator, now.wall, *fields, x and _text(dict(zip(names, x, strict=True)))
         self._history.write("INSERT INTO ozone_concentrations VALUES (?,?,?,?,?,?,?,?,?,?)", row)
 
     def add_miss(
-        self, wall: float, stored: float, measured: float, version: int, unit: str | None, inputs: Mapping[str, float]
+        self,
+        wall: float,
+        stored: float,
+        measured: float,
+        version: int | None,
+        unit: str | None,
+        inputs: Mapping[str, float],
     ) -> None:
         row = self._generator, wall, stored, measured, stored - measured, version, unit, _text(inputs)
         self._history.write("INSERT INTO ozone_errors VALUES (?,?,?,?,?,?,?,?)", row)
 
-    def inputs_at(self, wall: float, within_s: float) -> dict[str, float] | None:
+    def add_write(self, wall: float, *fields: float | str | None) -> None:
+        """`fields` are the columns from `point` on."""
+        self._history.write("INSERT INTO control_writes VALUES (?,?,?,?,?,?,?,?)", (wall, self._generator, *fields))
+
+    def inputs_at(self, wall: float, names: tuple[str, ...]) -> list[float] | None:
         """From the nearest stored row. None if there is none so near, or there was no estimate then."""
         rows = self._history.query(
             "SELECT inputs FROM ozone_concentrations WHERE time BETWEEN ? AND ? AND generator = ?"
             " ORDER BY abs(time - ?) LIMIT 1",
-            (wall - within_s, wall + within_s, self._generator, wall),
+            (wall - self._gap_s, wall + self._gap_s, self._generator, wall),
         )
-        return msgspec.json.decode(rows[0][0], type=dict[str, float]) if rows and rows[0][0] else None
+        stored = msgspec.json.decode(rows[0][0], type=dict[str, float]) if rows and rows[0][0] else {}
+        return [stored[name] for name in names] if stored.keys() == set(names) else None
+
+    def chart(self, unit: str | None) -> Chart:
+        times, roles = [wall for wall, _ in self._chart], ("estimate", "measured", "low", "high")
+        lines = {role: ChartLine(times, [getattr(each, role) for _, each in self._chart]) for role in roles}
+        marks = [
+            (wall, f"v{later.model_version}")
+            for (_, earlier), (wall, later) in pairwise(self._chart)
+            if later.model_version not in (None, earlier.model_version)
+        ]
+        return Chart(unit=unit, by_time=True, lines=lines, marks=marks)
 
 
 def export_concentrations(history: History) -> Export:
@@ -60,6 +103,10 @@ def export_concentrations(history: History) -> Export:
 def export_errors(history: History) -> Export:
     """`estimate` is the stored version's own, before drift correction."""
     return _export(history, "ozone_errors", _ERROR_COLUMNS)
+
+
+def export_writes(history: History) -> Export:
+    return _WRITE_COLUMNS, history.rows("SELECT * FROM control_writes ORDER BY rowid")
 
 
 def _export(history: History, table: str, columns: tuple[str, ...]) -> Export:

@@ -11,7 +11,7 @@ from drivers.sim.generator import NOISE_FLOOR
 from models.errors import ModelError
 from models.library import Library
 from models.softsensor.lag import aligned, lag_of_rows
-from models.softsensor.learner import Settings
+from models.softsensor.learner import LearningSettings
 from models.softsensor.model import POWER, TARGET, Lag
 from models.softsensor.replay import Replay
 from models.softsensor.stored import model_from, save_model
@@ -19,7 +19,7 @@ from tests.daemon.pipelines.ozone.plant import commissioning_model
 
 
 def estimates(model, rows, delay=1, **settings):
-    return np.array(list(Replay(model, model, Settings(**settings), 1).estimates(rows, delay)))
+    return np.array(list(Replay(model, model, LearningSettings(**settings), 1).estimates(rows, delay)))
 
 
 def test_offline_error_is_near_the_noise_floor():
@@ -46,7 +46,7 @@ def test_an_estimate_never_uses_a_target_that_has_not_arrived(method, delay):
 
 def test_the_paper_method_gives_a_stored_version_and_nothing_else():
     model, rows = commissioning_model(), simulated_samples(600, 3, 0.85)[:, :POWER]
-    replay = Replay(model, model, Settings("paper"), 1)
+    replay = Replay(model, model, LearningSettings("paper"), 1)
     made = np.array(list(replay.estimates(rows, 1)))[:, 0]
     ((row, proposal),) = replay.retrainings
     assert made[:row] == pytest.approx(model.predict(rows[:row, :-1]))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from config.control import Control
+from daemon.pipelines.ozone.control.ceilings import POWER_MARGIN, Restraint
 from daemon.pipelines.ozone.control.setpoint import Setpoint
-from daemon.pipelines.ozone.control.watch import POWER_MARGIN, Watch
 from models.arrays import Floats
 from models.control.advice import Response, best_setpoints, is_reached
 from models.control.step import Registers
@@ -25,22 +25,23 @@ class Plan(NamedTuple):
     setpoints: Floats
     power: float | None
     shortfall: str | None  # why the setpoints do not give the target
+    is_capped: bool  # whether that is a ceiling
 
 
 class Planner:
-    def __init__(self, control: Control, setpoints: Sequence[Setpoint], watch: Watch) -> None:
+    def __init__(self, control: Control, setpoints: Sequence[Setpoint]) -> None:
         self.registers = Registers(*np.array([setpoint.limits for setpoint in setpoints]).T)
-        self._setpoints, self._watch, self._max_power = setpoints, watch, control.max_power
+        self._setpoints, self._max_power = setpoints, control.max_power
         self._writes = control.mode == "write"
 
-    def plan(self, response: Response, target: float, departure: float | None) -> Plan:
+    def plan(self, response: Response, target: float, departure: float | None, restraint: Restraint | None) -> Plan:
         """Raises ModelError where the limits lie outside the trained range.
 
         `departure` is the share by which the analyser stands above the commissioning model.
         """
         low, high = response.within_training(self.registers.low, self.registers.high)
         present = self._present(response)
-        aim, restraint = target, self._watch.restraint(has_power_model=response.model.power is not None)
+        aim = target
         if restraint and (allowed := restraint.share * response.ozone_at(present)) > 0:
             aim = min(target, allowed)
         most_power = self._max_power and POWER_MARGIN * self._max_power
@@ -54,17 +55,18 @@ class Planner:
         setpoints = self.registers.nearest(exact, low, high)
         power = response.power_at(setpoints)
 
+        is_capped = False
         if is_reached(response.ozone_at(exact), target):
             shortfall = None
         elif is_reserved:
             shortfall = _RESERVED
         elif restraint and aim < target:
-            shortfall = restraint.reason
+            shortfall, is_capped = restraint.reason, restraint.share <= 1
         elif most_power and power and power > POWER_MARGIN * most_power:
-            shortfall = f"the target needs more than the power ceiling of {self._max_power:g}"
+            shortfall, is_capped = f"the target needs more than the power ceiling of {self._max_power:g}", True
         else:
             shortfall = "the target is out of reach within the limits and the trained range"
-        return Plan(response, aim, present, setpoints, power, shortfall)
+        return Plan(response, aim, present, setpoints, power, shortfall, is_capped)
 
     def _present(self, response: Response) -> Floats:
         """The registers as read, where they are ours to write, and otherwise what the measured inputs imply."""

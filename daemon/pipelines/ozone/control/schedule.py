@@ -3,7 +3,7 @@
 import math
 
 
-class Schedule:
+class ControlSchedule:
     def __init__(self, period_s: float, may_hurry: bool) -> None:
         self._period_s, self._may_hurry = period_s, may_hurry
         self._due = self._rested = -math.inf

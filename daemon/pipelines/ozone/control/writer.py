@@ -6,16 +6,16 @@ from collections.abc import Callable
 from config.control import HEARTBEAT_TOP
 from daemon.core.ports import WritePoint
 from daemon.pipelines.ozone.control.setpoint import Setpoint
-from daemon.pipelines.ozone.control.store import WriteLog
+from daemon.pipelines.ozone.store import GeneratorLog
 from drivers.reading import Instant
 
 log = logging.getLogger(__name__)
 
 
-class Writer:
-    def __init__(self, write: WritePoint, write_log: WriteLog, on_alarm: Callable[[str], None]) -> None:
+class SetpointWriter:
+    def __init__(self, write: WritePoint, rows: GeneratorLog, on_alarm: Callable[[str], None]) -> None:
         self.moves = 0
-        self._write, self._log, self._on_alarm = write, write_log, on_alarm
+        self._write, self._rows, self._on_alarm = write, rows, on_alarm
         self._beats = 0
         self._is_beating = False
 
@@ -23,7 +23,7 @@ class Writer:
         point, before = setpoint.output.point, setpoint.value
 
         def done(read_back: float | None, error: str | None) -> None:
-            self._log.add(now.wall, point, before, value, read_back, error, target)
+            self._rows.add_write(now.wall, point, before, value, read_back, error, target)
             if alarm := setpoint.end_write(read_back, error):
                 self._on_alarm(alarm)
 
@@ -40,7 +40,7 @@ class Writer:
 
         def done(read_back: float | None, error: str | None) -> None:
             self._is_beating = False
-            self._log.add(now.wall, point, None, count, read_back, error, target)
+            self._rows.add_write(now.wall, point, None, count, read_back, error, target)
 
         self._beats, self._is_beating = count, True
         self._write(point, count, done)

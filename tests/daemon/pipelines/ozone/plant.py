@@ -7,16 +7,15 @@ import numpy as np
 from config.loader import build_config
 from daemon.cli.ozone_paper import simulated_samples
 from daemon.core.messages import Event
-from daemon.core.ports import run_inline
-from daemon.pipelines.ozone.pipeline import OzonePipeline
-from daemon.storage.history import History
-from drivers.reading import Instant, Readings
+from daemon.pipelines.ozone.messages import Concentration
+from drivers.reading import Instant
 from drivers.sim.discharge import RANGES, UNITS
 from drivers.sim.generator import Analyser, Generator
 from models.library import Library
 from models.softsensor.model import Units
 from models.softsensor.stored import save_model
 from models.softsensor.training import Recipe, train
+from tests.daemon.pipelines.ozone.rig import Rig
 
 EPOCH = 1.8e9
 ALL_UNITS = {**UNITS, "concentration": "g/Nm3", "power": "W"}
@@ -28,22 +27,21 @@ def commissioning_model():
     return train(tuple(UNITS), "concentration", Units((None,) * 5), simulated_samples(4000, 99), Recipe()).model
 
 
-class Plant:
+class Plant(Rig):
     """Polls once a second. With `jumping`, every poll finds new inputs from anywhere in the operating range."""
 
     def __init__(self, folder, *, trained=True, jumping=True, lag_s=0.0, noise=1.5, seed=0, **section):
-        self.folder, self.section, self.jumping = folder, section, jumping
+        super().__init__(folder)
+        self.section, self.jumping = section, jumping
         self.generator = Generator(seed, Analyser(lag_s=lag_s, noise=noise))
         self.random = np.random.default_rng(seed + 1000)
         self.library = Library(folder / "models" / "gen1")
-        self.history = History(folder / "history.sqlite")
         self.units = dict(ALL_UNITS)
-        self.worker = run_inline
         self.reading = lambda value: value  # what the analyser makes of the concentration; None is a fault
         self.sent = lambda values: values  # the same for the supply
         self.analyser_every = 1
-        self.messages, self.events, self.truth = [], [], []
-        self.time = 0
+        self.messages, self.events, self.truth = self.published[Concentration], self.published[Event], []
+        self.link, self.time = {}, 0
         if trained:
             save_model(self.library, commissioning_model(), "test", {}, {})
         self.start()
@@ -52,9 +50,10 @@ class Plant:
     def now(self):
         return Instant(EPOCH + self.time, float(self.time))
 
-    def start(self):
-        """Without a `close` first, this is a restart after kill -9."""
+    def status(self):
+        return self.pipeline.status()[0]
 
+    def make_config(self):
         def points(*names):
             return {name: {"address": index, "unit": self.units.get(name)} for index, name in enumerate(names)}
 
@@ -62,7 +61,7 @@ class Plant:
         config = {
             "site": "test",
             "state_dir": str(self.folder),
-            "links": {"line": {"url": "tcp://127.0.0.1:5020"}},
+            "links": {"line": {"url": "tcp://127.0.0.1:5020", **self.link}},
             "devices": {
                 "psu": {"link": "line", "points": points(*UNITS, "power", "on")},
                 "uv": {
@@ -74,16 +73,7 @@ class Plant:
             },
             "ozone": {"gen1": {"inputs": inputs, "analyser": "uv.concentration", "running": "psu.on", **self.section}},
         }
-        self.pipeline = OzonePipeline(
-            "gen1",
-            build_config(config, self.folder),
-            publish=lambda _, message, __: (self.events if isinstance(message, Event) else self.messages).append(
-                message
-            ),
-            worker=lambda *job: self.worker(*job),
-            disk=run_inline,
-            history=self.history,
-        )
+        return build_config(config, self.folder)
 
     def run(self, polls, each=lambda: None):
         """Returns the messages of these polls."""
@@ -98,14 +88,11 @@ class Plant:
             self.poll("psu", self.sent({**generator.inputs, "power": generator.power, "on": float(generator.running)}))
             if self.time % self.analyser_every == 0:
                 self.poll("uv", {"concentration": self.reading(generator.analyser.reading)}, late_s=0.01)
-            self.pipeline.tick(self.now)
+            self.engine.tick()
         return self.messages[first:]
 
     def poll(self, device, values, late_s=0.0):
-        faults = {name: "flagged" for name, value in values.items() if value is None}
-        self.pipeline.on_readings(
-            Readings(device, Instant(self.now.wall + late_s, self.now.mono + late_s), values, faults)
-        )
+        self.feed(device, values, Instant(self.now.wall + late_s, self.now.mono + late_s), "flagged")
 
     def error(self, polls, each=lambda: None):
         """Run on, and give the mean error against the true concentration."""
@@ -119,6 +106,3 @@ class Plant:
         error = self.error(polls)
         self.jumping, self.reading, self.generator.inputs = jumping, reading, inputs
         return error
-
-    def kinds(self):
-        return [event.kind for event in self.events]

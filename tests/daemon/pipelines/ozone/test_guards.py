@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from daemon.core.commands import PauseLearning, Retrain
 from daemon.errors import InputError
 from drivers.sim.generator import NOISE_FLOOR
 from models.library import Library
@@ -29,8 +30,8 @@ def test_a_faulty_analyser_teaches_nothing(tmp_path, fault, reason):
     plant.reading = lambda value: fault(value, frozen)
     assert plant.error(400) < NOISE_FLOOR
     assert reason in plant.messages[-1].paused
-    assert reason in plant.pipeline.conditions(plant.now).reading_fault
-    assert plant.pipeline.status().samples <= 105 and plant.library.numbers() == [1]
+    assert reason in plant.alarms["analyser_fault"].message
+    assert plant.status().samples <= 105 and plant.library.numbers() == [1]
     plant.reading = lambda value: value
     assert plant.run(5)[-1].paused is None
 
@@ -94,7 +95,7 @@ def test_a_wild_input_does_not_become_part_of_the_trained_range(tmp_path, traine
     plant.generator.loss = 0.15
     plant.sent = lambda values: {**values, "flow": 65535.0} if plant.time % 100 == 50 else values
     plant.run(420)
-    assert "retrained" in plant.kinds() and plant.pipeline.model.high[2] < 7
+    assert "retrained" in plant.kinds() and plant.live.model.high[2] < 7
     assert plant.run(30)[-1].in_range is False
 
 
@@ -125,10 +126,10 @@ def test_a_constant_input_that_first_moves_is_flagged_and_then_learned(tmp_path)
         assert message.in_range is False
     plant.run(600, hold_flow)
     assert plant.error(100, hold_flow) < NOISE_FLOOR and plant.messages[-1].in_range
-    versions, samples = plant.library.numbers(), plant.pipeline.status().samples
+    versions, samples = plant.library.numbers(), plant.status().samples
     plant.generator.analyser.frozen = True
     assert plant.error(400, hold_flow) < NOISE_FLOOR
-    assert plant.library.numbers() == versions and plant.pipeline.status().samples <= samples + 2
+    assert plant.library.numbers() == versions and plant.status().samples <= samples + 2
     earlier = plant.library.rollback()
     plant.run(2, hold_flow)
     plant.start()
@@ -143,7 +144,7 @@ def test_there_is_no_estimate_and_no_learning_while_the_generator_is_off(tmp_pat
     assert {(message.estimate, message.reason) for message in plant.run(300)} == {(None, "the generator is off")}
     plant.generator.running = True
     assert plant.error(100) < NOISE_FLOOR
-    assert plant.pipeline.status().misses < 5
+    assert plant.status().misses < 5
 
 
 def test_a_bad_or_stale_input_gives_a_null_with_its_reason(tmp_path):
@@ -153,7 +154,7 @@ def test_a_bad_or_stale_input_gives_a_null_with_its_reason(tmp_path):
     plant.sent = lambda values: values
     assert plant.run(1)[0].estimate
     plant.time += 10
-    plant.pipeline.tick(plant.now)
+    plant.engine.tick()
     assert plant.messages[-1].estimate is None and "stale" in plant.messages[-1].reason
 
 
@@ -189,12 +190,12 @@ def test_a_switch_to_weight_percent_is_refused_not_learned(tmp_path, stated):
 def test_a_model_of_other_inputs_is_refused(tmp_path):
     plant = Plant(tmp_path, inputs={"flow": "psu.flow"})
     assert "the model's inputs are" in plant.run(1)[0].reason
-    assert plant.pipeline.status().state == "refused"
+    assert plant.status().state == "refused"
 
 
 def test_a_live_commissioning_version_is_held_once(tmp_path):
-    pipeline = Plant(tmp_path).pipeline
-    assert pipeline.model.version == 1 and pipeline.commissioning is pipeline.model
+    live = Plant(tmp_path).live
+    assert live.model.version == 1 and live.commissioning is live.model
 
 
 def test_a_pinned_version_stays_live(tmp_path):
@@ -203,7 +204,7 @@ def test_a_pinned_version_stays_live(tmp_path):
     plant.generator.loss = 0.15
     assert {message.model_version for message in plant.run(500)} == {1}
     with pytest.raises(InputError, match="pinned"):
-        plant.pipeline.retrain(plant.now)
+        plant.send(Retrain)
     plant.library.unpin()
     assert plant.run(120)[-1].model_version == 2
 
@@ -221,22 +222,24 @@ def test_a_training_that_a_rollback_overtook_is_dropped(tmp_path):
     assert plant.run(150)[-1].model_version == 1
 
 
-def test_state_that_cannot_be_saved_is_logged_once_per_outage(tmp_path, caplog):
+def test_state_that_cannot_be_saved_is_one_alarm_per_outage(tmp_path):
     plant = Plant(tmp_path)
     file = plant.library.folder / "state.zip"
     for outage in (1, 2):
         file.unlink()
         file.mkdir()
         for _ in range(3):
-            plant.pipeline.set_learning(True, plant.now)
-        assert caplog.text.count("cannot save its state") == outage
+            plant.live.save_learned()
+        assert plant.kinds().count("storage failing") == outage
         file.rmdir()
-        plant.pipeline.set_learning(True, plant.now)
+        plant.live.save_learned()
+        plant.run(11)
+        assert not plant.alarms
 
 
 def test_a_pause_outlasts_a_restart(tmp_path):
     plant = Plant(tmp_path)
-    plant.pipeline.set_learning(False, plant.now)
+    plant.send(PauseLearning)
     plant.start()
     plant.generator.loss = 0.15
     assert plant.error(400) > 15

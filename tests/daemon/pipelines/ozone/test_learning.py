@@ -1,7 +1,10 @@
+from datetime import UTC, datetime
+
 import numpy as np
 import pytest
 
 from daemon.errors import InputError
+from daemon.pipelines.ozone.kind import LabValue
 from daemon.pipelines.ozone.store import export_concentrations, export_errors
 from drivers.sim.discharge import NOMINAL, RANGES, UNITS, concentration, supply_power
 from drivers.sim.generator import NOISE_FLOOR
@@ -17,7 +20,7 @@ def test_an_empty_library_collects_and_then_trains_a_first_model(tmp_path):
     plant = Plant(tmp_path, trained=False)
     early = plant.run(120)[-1]
     assert early.estimate is None and "collecting" in early.reason and early.measured
-    plant.pipeline.close()
+    plant.close()
     plant.start()
     plant.run(90)
     assert plant.kinds() == ["collecting", "collecting", "retrained"]
@@ -34,7 +37,7 @@ def test_a_sudden_loss_is_learned_across_the_range_and_survives_a_kill(tmp_path,
     plant.run(40)
     assert plant.error(600) < NOISE_FLOOR
     assert sorted(plant.kinds()) == ["output loss", "retrained"]
-    assert plant.pipeline.status().loss == pytest.approx(0.15, abs=0.01)
+    assert plant.status().loss == pytest.approx(0.15, abs=0.01)
     assert plant.blind_error(100) < NOISE_FLOOR
     plant.start()
     assert plant.blind_error(100) < NOISE_FLOOR
@@ -53,7 +56,7 @@ def test_a_correction_with_no_retraining_survives_a_kill(tmp_path):
 def test_state_is_seldom_written_even_while_every_sample_is_a_miss(tmp_path):
     plant, saves = Plant(tmp_path), []
     plant.library.pin()
-    plant.pipeline.library.save_state = lambda *state: saves.append(state)
+    plant.live.slot.library.save_state = lambda *state: saves.append(state)
     plant.run(4000, lambda: setattr(plant.generator, "loss", 0.1 + 0.1 * (plant.time // 100 % 2)))
     assert 1 <= len(saves) <= 11
 
@@ -80,7 +83,7 @@ def test_a_healthy_plant_is_left_alone_and_its_interval_is_honest(tmp_path):
 def test_a_candidate_that_loses_on_later_samples_is_rejected(tmp_path):
     plant = Plant(tmp_path)
     plant.generator.loss = 0.08
-    while plant.pipeline.status().state != "on trial":
+    while plant.status().state != "on trial":
         plant.run(1)
     plant.generator.loss = 0
     plant.run(150)
@@ -98,7 +101,7 @@ def test_retraining_under_closed_loop_control_keeps_the_response(tmp_path):
     plant.run(2500, plc)
     assert plant.kinds().count("retrained") >= 2
     probes = [{**NOMINAL, "voltage": kv, "frequency": khz} for kv in (3.9, 4.8, 5.4) for khz in (10, 20)]
-    modelled = plant.pipeline.steady(np.array([[probe[name] for name in UNITS] for probe in probes]))
+    modelled = plant.live.sensor.steady(np.array([[probe[name] for name in UNITS] for probe in probes]))
     assert modelled == pytest.approx([0.85 * concentration(probe) for probe in probes], rel=0.02)
     generator.fouling_per_s = 0
     plant.blind_error(100)
@@ -108,7 +111,7 @@ def test_retraining_under_closed_loop_control_keeps_the_response(tmp_path):
 @pytest.mark.parametrize(("flows", "most_change"), [((4.5, 3.3), 1e-9), ((2.2, 3.5), 0.03)], ids=["known", "new"])
 def test_repeated_retraining_in_a_loop_with_an_unknown_lag_keeps_the_shape(tmp_path, flows, most_change):
     plant = Plant(tmp_path, jumping=False, lag_s=60.0)
-    generator, first = plant.generator, plant.pipeline.model
+    generator, first = plant.generator, plant.live.model
 
     def plc():
         generator.inputs["voltage"] += 0.0001 * (135 - generator.analyser.reading)
@@ -118,7 +121,7 @@ def test_repeated_retraining_in_a_loop_with_an_unknown_lag_keeps_the_shape(tmp_p
         plant.run(500, plc)
     assert plant.kinds().count("retrained") >= 3
     x = first.memory[:, :5]
-    ratio = plant.pipeline.model.predict(x) / first.predict(x)
+    ratio = plant.live.model.predict(x) / first.predict(x)
     assert np.quantile(np.abs(ratio / np.median(ratio) - 1), 0.95) < most_change
 
 
@@ -126,12 +129,12 @@ def test_repeated_retraining_in_a_loop_with_an_unknown_lag_keeps_the_shape(tmp_p
 def test_the_estimate_leads_a_lagging_analyser(tmp_path, section):
     plant = wandering(Plant(tmp_path, lag_s=12.0, **section))
     plant.run(700)
-    assert plant.pipeline.lag.total == pytest.approx(12, abs=1)
+    assert plant.live.sensor.lag.total == pytest.approx(12, abs=1)
     assert plant.error(300) < 0.75 * NOISE_FLOOR
     assert np.mean([abs(message.error) for message in plant.messages[-300:]]) > 3 * NOISE_FLOOR
-    plant.pipeline.close()
+    plant.close()
     plant.start()
-    assert plant.pipeline.lag.total == pytest.approx(12, abs=1)
+    assert plant.live.sensor.lag.total == pytest.approx(12, abs=1)
 
 
 @pytest.mark.parametrize("holding", [False, True], ids=["polled rarely", "holding its value"])
@@ -169,12 +172,12 @@ def test_laboratory_values_stand_in_for_the_analyser(tmp_path, restart):
         plant.history.commit()
         plant.start()
     for second in range(41, 400, 50):
-        plant.pipeline.lab_value(plant.truth[second - 1], EPOCH + second, plant.now)
+        plant.send(LabValue, value=plant.truth[second - 1], sampled_at=datetime.fromtimestamp(EPOCH + second, UTC))
     plant.start()
     assert plant.error(200) < 1.5 * NOISE_FLOOR
     for value, wall, cause in ((150, EPOCH - 500, "no inputs"), (150, EPOCH + 9e4, "future"), (9, EPOCH + 550, "unit")):
         with pytest.raises(InputError, match=cause):
-            plant.pipeline.lab_value(value, wall, plant.now)
+            plant.send(LabValue, value=value, sampled_at=datetime.fromtimestamp(wall, UTC))
 
 
 def test_power_is_learned_live_and_energy_is_published(tmp_path):
@@ -183,7 +186,7 @@ def test_power_is_learned_live_and_energy_is_published(tmp_path):
     grams_per_hour = plant.generator.ozone * plant.generator.inputs["flow"] * 60 / 1000
     assert last.kwh_per_kg == pytest.approx(plant.generator.power / grams_per_hour, rel=0.02)
     plant.start()
-    learned = plant.pipeline.model.predict_power(np.array([list(NOMINAL.values())]))
+    learned = plant.live.model.predict_power(np.array([list(NOMINAL.values())]))
     assert learned == pytest.approx([supply_power(NOMINAL)], rel=0.02)
 
 
@@ -195,11 +198,11 @@ def test_misses_and_concentrations_are_stored_with_their_inputs(tmp_path):
     plant.history.commit()
     header, rows = export_errors(plant.history)
     misses = [dict(zip(header, row, strict=True)) for row in rows]
-    assert len(misses) == plant.pipeline.status().misses > 90
+    assert len(misses) == plant.status().misses > 90
     for miss in misses:
         assert miss["time"] > EPOCH + 100 and miss["error"] == miss["estimate"] - miss["measured"]
         assert miss["estimate"] == pytest.approx(concentration(miss), abs=2)
-    assert len(list(export_concentrations(plant.history)[1])) == len(plant.pipeline.chart().times) == 20
+    assert len(list(export_concentrations(plant.history)[1])) == len(plant.pipeline.chart().lines["estimate"].x) == 20
 
 
 @pytest.mark.parametrize(("early_s", "later_share"), [(0.5, 0.0), (0.5, 0.5), (0.5, 1.0), (0.1, 0.0)])
@@ -225,7 +228,7 @@ def test_quick_corrections_from_before_a_restart_wait_for_a_reading(tmp_path):
     plant = Plant(tmp_path)
     wandering(plant)
     plant.run(800)
-    plant.pipeline.close()
+    plant.close()
     plant.start()
     plant.reading = lambda _: None
     corner = {name: low for name, (low, _) in RANGES.items()}

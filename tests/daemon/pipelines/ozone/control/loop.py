@@ -1,21 +1,15 @@
-"""The real ozone and control pipelines around the simulated plant, on a simulated clock. Also used by a benchmark."""
-
-from collections import defaultdict
+"""The real pipeline, with control, around the simulated plant, on a simulated clock. Also used by a benchmark."""
 
 import numpy as np
 import tomli
 
 from config.loader import build_config
-from daemon.core.messages import Event
-from daemon.core.ports import run_inline
-from daemon.pipelines.ozone.control.messages import Advice
-from daemon.pipelines.ozone.control.pipeline import ControlPipeline
-from daemon.pipelines.ozone.pipeline import OzonePipeline
-from daemon.storage.history import History
-from drivers.reading import Instant, Readings
+from daemon.pipelines.ozone.messages import Advice
+from drivers.reading import Instant
 from drivers.sim.generator import Generator
 from models.library import Library
 from models.softsensor.stored import save_model
+from tests.daemon.pipelines.ozone.rig import Rig
 from tests.models.softsensor.swept import swept_model
 
 VOLTAGE = 'voltage = { point = "psu.voltage_set", min = 3.9, max = 5.2, max_step = 0.05 }'
@@ -53,15 +47,16 @@ outputs = {{ {outputs} }}
 """
 
 
-class Loop:
+class Loop(Rig):
     """Polls once a simulated second. The attributes in the second group put faults between plant and daemon."""
 
     def __init__(self, folder, plant=None, model=None, **sections):
-        self.folder, self.plant = folder, plant or Generator()
+        super().__init__(folder)
+        self.plant = plant or Generator()
         self.sections = {"mode": "write", "target": 150, "outputs": VOLTAGE, "ozone": "analyser_lag_s = 12"}
         self.sections |= {"register": WHOLE_VOLTS, "control": ""} | sections
         self.setpoints = {name: self.plant.inputs[name] for name in ("voltage", "frequency")}
-        self.messages = defaultdict(list)
+        self.messages = self.published
         self.writes = []
         self.now = Instant(1.8e9, 1000.0)
 
@@ -72,16 +67,15 @@ class Loop:
         self.measure = lambda name, value: value
 
         save_model(Library(folder / "library"), model or swept_model(), "sweep", {}, {})
-        self.history = History(folder / "history.sqlite")
-        self._start()
+        self.start()
 
     @property
     def advice(self):
         return self.messages[Advice][-1]
 
     @property
-    def events(self):
-        return [event.kind for event in self.messages[Event]]
+    def control(self):
+        return self.pipeline.control
 
     def written(self, name="voltage_set"):
         return [value for point, value in self.writes if point == f"psu.{name}"]
@@ -89,7 +83,7 @@ class Loop:
     def restart(self, **sections):
         """As after a kill: nothing gets the chance to save."""
         self.sections |= sections
-        self._start()
+        self.start()
 
     def run(self, seconds):
         """Returns the true concentration of each second."""
@@ -99,11 +93,8 @@ class Loop:
         self.setpoints[name] = value
         return value, None
 
-    def _start(self):
-        self.config = build_config(tomli.loads(CONFIG.format(**self.sections)), self.folder)
-        ports = {"publish": self._publish, "disk": run_inline, "history": self.history}
-        self.ozone = OzonePipeline("gen1", self.config, worker=run_inline, **ports)
-        self.control = ControlPipeline("gen1", self.config, self.ozone, write=self._write, **ports)
+    def make_config(self):
+        return build_config(tomli.loads(CONFIG.format(**self.sections)), self.folder)
 
     def _second(self):
         plant = self.plant
@@ -117,17 +108,11 @@ class Loop:
         for device, values in (("psu", supply), ("uv", {"concentration": plant.analyser.reading})):
             if device not in self.silent:
                 values = {name: self.overrides.get(f"{device}.{name}", value) for name, value in values.items()}
-                faults = {name: "no reply" for name, value in values.items() if value is None}
-                for pipeline in (self.ozone, self.control):
-                    pipeline.on_readings(Readings(device, self.now, values, faults))
-        self.ozone.tick(self.now)
-        self.control.tick(self.now)
+                self.feed(device, values, self.now, "no reply")
+        self.engine.tick()
         return plant.ozone
 
-    def _publish(self, name, message, at):
-        self.messages[type(message)].append(message)
-
-    def _write(self, point, value, done):
+    def write(self, point, value, done):
         self.writes.append((point, value))
         name = point.removeprefix("psu.").removesuffix("_set")
         if name == "heartbeat":

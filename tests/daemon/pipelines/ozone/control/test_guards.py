@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from daemon.pipelines.ozone.control.messages import Advice
+from daemon.pipelines.ozone.kind import ResumeControl, SetTarget
+from daemon.pipelines.ozone.messages import Advice
 from drivers.sim.discharge import NOMINAL, concentration, supply_power
 from drivers.sim.generator import Generator
 from tests.daemon.pipelines.ozone.control.loop import FREQUENCY, VOLTAGE, Loop
@@ -16,7 +17,7 @@ WATCHED = 'permit = "psu.permit"\nheartbeat = "psu.heartbeat"\ntarget_range = [1
 def assert_holds(loop, why, seconds=60):
     """With a reason to move, it writes nothing, not even the heartbeat."""
     loop.writes.clear()
-    loop.control.set_target(165, loop.now)
+    loop.send(SetTarget, value=165)
     loop.run(seconds)
     assert loop.writes == []
     assert why in loop.advice.hold
@@ -46,9 +47,9 @@ def loop(tmp_path):
         ("uv.concentration", 149.0, "frozen"),
         ("uv.concentration", 0.0, "analyser"),
         ("psu.flow", None, "flow"),
-        ("psu.voltage_set", None, "psu.voltage_set is bad"),
+        ("psu.voltage_set", None, "psu.voltage_set is not valid"),
         ("psu.permit", 0.0, "permit"),
-        ("psu.permit", None, "psu.permit is bad"),
+        ("psu.permit", None, "psu.permit is not valid"),
     ],
 )
 def test_a_bad_reading_holds_until_it_mends(loop, point, value, why):
@@ -87,19 +88,20 @@ def test_a_stop_that_no_point_reports_holds_and_leaves_no_overshoot(loop):
 def test_someone_elses_move_holds_across_a_restart_until_resumed(loop):
     loop.setpoints["voltage"] = 4.3
     assert_holds(loop, "someone else moved psu.voltage_set from 4.5 to 4.3")
-    assert "control held" in loop.events
+    assert "control held" in loop.kinds()
     loop.restart()
     assert_holds(loop, "someone else")
     assert loop.control.status().needs_resume
-    loop.control.resume(loop.now)
+    loop.send(ResumeControl)
     loop.restart()
     assert_recovers(loop)
     assert loop.written()[0] == pytest.approx(4.35)
 
 
 def test_a_damaged_record_of_holds_is_a_hold(loop):
-    loop.control.set_target(150, loop.now)
-    (loop.folder / "control" / "gen1.json").write_bytes(bytes(100))
+    loop.send(SetTarget, value=150)
+    loop.history.write("UPDATE state SET value = ? WHERE key = ?", (bytes(100), "control ozone/gen1"))
+    loop.history.commit()
     loop.restart()
     assert_holds(loop, "may have been lost")
 
@@ -115,7 +117,7 @@ def test_losing_40_percent_of_the_analysers_gain_does_not_drive_the_generator_to
     assert loop.run(100).max() < 125 / 0.75
     assert loop.setpoints["voltage"] < 4.95
     assert loop.advice.setpoints is None
-    assert loop.events.count("control held") == 1
+    assert loop.kinds().count("control held") == 1
     loop.restart()
     loop.run(20)
     assert_holds(loop, "departs from the commissioning model")
@@ -149,7 +151,7 @@ def test_an_analyser_that_reads_far_too_high_holds_too(loop):
 
 def test_a_write_whose_reply_was_lost_is_not_sent_again(loop):
     loop.on_write = lambda name, value: loop.store(name, value) and (None, "timeout")
-    loop.control.set_target(165, loop.now)
+    loop.send(SetTarget, value=165)
     assert_recovers(loop)
     assert len(set(loop.written())) == len(loop.written())
 
@@ -161,7 +163,7 @@ def test_a_write_that_does_not_take_is_retried_only_after_a_poll_and_not_for_lon
         return outcome
 
     loop.on_write = fail
-    loop.control.set_target(165, loop.now)
+    loop.send(SetTarget, value=165)
     for attempts in (1, 2, 3, 3):
         loop.run(40)
         assert len(loop.written()) == attempts
@@ -171,13 +173,13 @@ def test_a_write_that_does_not_take_is_retried_only_after_a_poll_and_not_for_lon
 
 def test_another_value_read_back_holds(loop):
     loop.on_write = lambda name, value: loop.store(name, min(value, 4.52))
-    loop.control.set_target(165, loop.now)
+    loop.send(SetTarget, value=165)
     loop.run(20)
     assert_holds(loop, "read back 4.52 after 4.55")
 
 
 def test_a_poll_that_overlapped_our_write_is_not_someone_else(loop):
-    loop.control.set_target(165, loop.now)
+    loop.send(SetTarget, value=165)
     while not loop.written():
         loop.run(1)
     loop.overrides["psu.voltage_set"] = 4.5

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from daemon.errors import InputError
-from daemon.pipelines.ozone.control.messages import Advice
-from daemon.pipelines.ozone.control.store import export_writes
+from daemon.pipelines.ozone.kind import SetTarget
+from daemon.pipelines.ozone.messages import Advice
+from daemon.pipelines.ozone.store import export_writes
 from drivers.sim.discharge import NOMINAL, concentration, supply_power
 from drivers.sim.generator import Generator
 from models.library import Library
@@ -72,7 +73,7 @@ def test_a_step_is_answered_at_once_but_never_with_two_moves_in_a_period(tmp_pat
     loop.run(1)
     assert len(loop.writes) == 1
     for target in range(160, 169):
-        loop.control.set_target(target, loop.now)
+        loop.send(SetTarget, value=target)
         loop.run(1)
     assert len(loop.writes) == 1
 
@@ -146,7 +147,7 @@ def test_a_retraining_under_control_neither_bumps_the_loop_nor_spoils_the_respon
     assert worst(loop.run(1800)[150:], 135) < 0.02
     assert loop.advice.model_version > 1
     for move in ({"voltage": 4.0}, {"voltage": 5.4}, {"frequency": 11}, {"frequency": 20}):
-        here, there = loop.ozone.model.predict(np.array([[*(plant.inputs | each).values()] for each in ({}, move)]))
+        here, there = loop.live.model.predict(np.array([[*(plant.inputs | each).values()] for each in ({}, move)]))
         assert there / here == pytest.approx(concentration(plant.inputs | move) / concentration(plant.inputs), rel=0.02)
 
 
@@ -158,15 +159,15 @@ def test_a_retrained_version_with_a_bent_response_is_not_steered_by(tmp_path):
     loop.run(5)
     loop.plant.inputs["flow"] = 4.4
     assert worst(loop.run(100)[60:], 150) < 0.01
-    assert (loop.ozone.model.version, loop.advice.model_version) == (2, 1)
+    assert (loop.live.model.version, loop.advice.model_version) == (2, 1)
 
 
 def test_a_commanded_target_is_limited_and_remembered_until_the_config_changes(tmp_path):
     loop = Loop(tmp_path, control="target_range = [120, 170]")
     for value in (171, float("nan")):
         with pytest.raises(InputError, match="120 to 170"):
-            loop.control.set_target(value, loop.now)
-    loop.control.set_target(135, loop.now)
+            loop.send(SetTarget, value=value)
+    loop.send(SetTarget, value=135)
     loop.restart()
     assert worst(loop.run(200)[150:], 135) < 0.01
     assert loop.advice.target == 135
@@ -179,7 +180,7 @@ def test_a_commanded_target_is_limited_and_remembered_until_the_config_changes(t
 def test_with_no_range_the_target_is_fixed(tmp_path):
     loop = Loop(tmp_path)
     with pytest.raises(InputError, match="target_range"):
-        loop.control.set_target(151, loop.now)
+        loop.send(SetTarget, value=151)
 
 
 def test_every_write_is_logged(tmp_path):
