@@ -13,8 +13,7 @@ from daemon.core.sources import DeviceSummary
 from daemon.core.status import Chart, ChartLine, RecentEvent, Status
 from daemon.core.tasks import cancel
 from daemon.pipelines.battery.status import BatteryStatus
-from daemon.pipelines.ozone.control.status import ControlStatus
-from daemon.pipelines.ozone.status import OzoneStatus
+from daemon.pipelines.ozone.messages import ControlStatus, OzoneStatus
 from daemon.sinks.mqtt.status import BrokerStatus, OutboxStatus
 from daemon.sinks.web.sink import WebSink
 from tests.hil.rig import free_port, is_listening, wait_until

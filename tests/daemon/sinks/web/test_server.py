@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from daemon.core.sources import DeviceSummary
 from daemon.core.status import Chart, ChartLine
 from daemon.errors import InputError
-from daemon.pipelines.ozone.control.status import ControlStatus
+from daemon.pipelines.ozone.messages import ControlStatus
 from daemon.sinks.web import charts
 from tests.daemon.sinks.web import plant
 
