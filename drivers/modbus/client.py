@@ -124,8 +124,9 @@ class ModbusClient:
                 if not await port.wait(deadline):
                     raise self._timed_out(was_answering)
         except ClosedError:
-            if self._numbered:  # its reply went with the connection
+            if self._numbered:  # its reply went with the connection, unless a gateway hands it to the next
                 unanswered.withdraw(request)
+                self.in_step = False
             raise
         finally:
             self._request, self._echo = None, b""
@@ -149,7 +150,7 @@ class ModbusClient:
 
     def _on_open(self) -> None:
         self._buffer.clear()
-        self._echoes = self._link.echo or None
+        self._echoes, self._reply_numbered = self._link.echo or None, False
         self.in_step &= self._numbered
 
     def _receive(self, data: bytes) -> None:

@@ -51,8 +51,7 @@ class TextClient:
         await self._settle()
         if self._owed or not self._in_step:
             await self._exchange(queries[0])
-            await self.port.wait_for_lull(self._deadline_s, noise_bytes=0)
-            self._unwanted += self._owed
+            await self.port.wait_for_lull(self._deadline_s, noise_bytes=1)  # such as the LF of a CR LF
             await self._settle()
             self._owed, self._in_step = False, True
         replies: list[TextReply] = []

@@ -146,6 +146,19 @@ async def test_replies_owed_to_earlier_runs_are_never_believed(scheme, manner):
         assert not verdicts["wrong"]
 
 
+@in_skipped_time
+async def test_a_gateway_that_answers_on_a_new_connection_what_was_asked_on_the_last():
+    plc = Gateway("tcp", BLOCKS)
+    plc.delay = lambda request: 0.05
+    async with polling("tcp", plc, FAST) as watch:
+        for _ in range(5):
+            await sleep(1.013)
+            watch.wire.hang_up()
+        await sleep(1)
+    assert_never_mixed(watch)
+    assert watch.values("b")[-1] == 222
+
+
 def left_open(plc, wire, *requests):
     """As by a program that was killed."""
     for unit, address, count in requests:
