@@ -1,15 +1,18 @@
 """One cell's history, from a cycle table or from samples."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from daemon.errors import InputError
+from daemon.errors import USER_ERRORS, InputError
 from daemon.files.cycle_table import cycle_table_of, is_cycle_table
 from daemon.files.grid import Grid, open_grid
 from daemon.files.samples import samples_of
 from models.cycles.cycle import Cycle, CycleSettings
 from models.cycles.history import CellHistory, trend
-from models.cycles.recorded import find_cycles
+from models.cycles.accounting import WrongSignError, find_cycles
 from models.errors import ModelError
 
 # What else lies in a folder of results: notes, pictures, scripts, and the cyclers' own binary and settings files.
@@ -32,17 +35,39 @@ def cell_files(paths: Iterable[Path]) -> list[Path]:
 
 def read_cell(path: Path, settings: CycleSettings, last_cycle: int | None = None) -> CellHistory:
     """Cycles after `last_cycle` are left out, and have no say in how the earlier ones are judged."""
-    with open_grid(path) as grid:
-        if not is_cycle_table(grid):
-            return trend(_cycles_of(grid, settings, last_cycle))
-        table = cycle_table_of(grid)
-        return table if last_cycle is None else table.until(last_cycle)
+    with _named(path):
+        return _history_in(path, settings, last_cycle)
+
+
+def read_reference(path: Path, settings: CycleSettings) -> CellHistory:
+    """An earlier record may come from any instrument, so its own voltage shows which sign a discharge has in it."""
+    with _named(path):
+        try:
+            return _history_in(path, replace(settings, discharge_sign="negative"))
+        except WrongSignError:
+            return _history_in(path, replace(settings, discharge_sign="positive"))
+
+
+def read_references(entries: Iterable[str], settings: CycleSettings) -> tuple[dict[Path, CellHistory], dict[str, str]]:
+    """The cells that can be read from these files and folders and, by entry, why the others cannot."""
+    cells, problems = {}, defaultdict[str, list[str]](list)
+    for entry in entries:
+        try:
+            files = cell_files([Path(entry)])
+        except USER_ERRORS as error:
+            files, problems[entry] = [], [str(error)]
+        for file in files:
+            try:
+                cells[file] = read_reference(file, settings)
+            except USER_ERRORS as error:
+                problems[entry].append(str(error))
+    return cells, {entry: "; ".join(texts) for entry, texts in problems.items()}
 
 
 def read_cycles(path: Path, settings: CycleSettings) -> list[Cycle]:
     """The discharges in a file of samples."""
-    with open_grid(path) as grid:
-        return _cycles_of(grid, settings)
+    with _named(path), open_grid(path) as grid:
+        return find_cycles(samples_of(grid), settings)
 
 
 def read_cycle_table(path: Path) -> CellHistory | None:
@@ -51,11 +76,20 @@ def read_cycle_table(path: Path) -> CellHistory | None:
         return cycle_table_of(grid) if is_cycle_table(grid) else None
 
 
-def _cycles_of(grid: Grid, settings: CycleSettings, last_cycle: int | None = None) -> list[Cycle]:
+def _history_in(path: Path, settings: CycleSettings, last_cycle: int | None = None) -> CellHistory:
+    with open_grid(path) as grid:
+        if not is_cycle_table(grid):
+            return trend(find_cycles(samples_of(grid), settings, last_cycle))
+        table = cycle_table_of(grid)
+        return table if last_cycle is None else table.until(last_cycle)
+
+
+@contextmanager
+def _named(path: Path) -> Iterator[None]:
     try:
-        return find_cycles(samples_of(grid), settings, last_cycle)
+        yield
     except ModelError as error:
-        raise InputError(str(error)) from None
+        raise InputError(f"{path}: {error}") from None
 
 
 def _may_hold_data(path: Path) -> bool:

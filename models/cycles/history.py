@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,9 @@ SCATTERS = 5.0
 # A discharge is partial if it gives less than this share of the last ones, with the window time this close to theirs.
 PARTIAL = 0.85
 STEADY = 0.07
+# Two instruments agree on one cell's capacity within this share, and on its scatter within this share of that scatter.
+_SAME_CAPACITY, _SAME_SCATTER = 0.01, 0.2
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,33 @@ class CellHistory:
     def last_cycle(self) -> int:
         return int(self.cycle[-1]) if len(self.cycle) else 0
 
-    @property
-    def fingerprint(self) -> bytes:
-        """Equal for two copies of one record."""
-        return self.cycle.tobytes() + self.capacity_ah.tobytes()
+    @cached_property
+    def _measured(self) -> tuple[NDArray[np.int64], Floats]:
+        known = self.valid & (self.capacity_ah > 0)
+        return self.cycle[known], self.capacity_ah[known]
 
-    def begins_with(self, start: "CellHistory") -> bool:
-        return self.until(start.last_cycle).fingerprint == start.fingerprint
+    def is_same_cell(self, other: "CellHistory") -> bool:
+        """Whether both record one cell, perhaps to different ages. Its scatter from cycle to cycle is its signature."""
+        (cycle, ours), (longer, theirs) = sorted((self._measured, other._measured), key=lambda each: each[0][-1:].sum())
+        # Most pairs differ at a glance, which keeps a search through hundreds of cells quick.
+        if not len(cycle) or abs(ours[-1] / theirs[longer.searchsorted(cycle[-1])] - 1) > _SAME_CAPACITY:
+            return False
+        at = longer.searchsorted(cycle)
+        shared = longer[at] == cycle
+        ours, theirs = np.log(ours[shared]), np.log(theirs[at[shared]])
+        gap = np.abs(ours - theirs).max(initial=0)
+        if gap > _SAME_CAPACITY or len(ours) < LEAST_CYCLES:
+            return False
+        scatter, unshared = (np.median(np.abs(np.diff(each, 2))) for each in (ours, ours - theirs))
+        return bool(gap < _ROUNDING or max(unshared, 10 * _ROUNDING) < _SAME_SCATTER * scatter)
+
+    def updated(self, cycles: Sequence[Cycle]) -> "CellHistory":
+        """With these cycles added, or in the place of those with their numbers."""
+        kept, new = ~np.isin(self.cycle, [cycle.cycle for cycle in cycles]), trend(cycles)
+        columns = [np.concatenate((old[kept], added)) for old, added in zip(self.columns, new.columns, strict=True)]
+        order = columns[0].argsort(kind="stable")
+        cycle, capacity_ah, window_time_s, valid = (column[order] for column in columns)
+        return CellHistory(cycle, capacity_ah, window_time_s, valid, judged=True)
 
     def until(self, cycle: int) -> "CellHistory":
         end = np.searchsorted(self.cycle, cycle, side="right")

@@ -82,20 +82,19 @@ class UsualDischarge(NamedTuple):
 class CycleJudge:
     """Sets the verdict of each cycle added, and revises recent ones once a change proves to last.
 
-    It goes on from `earlier`, which must hold the last ESTABLISHED_CYCLES cycles and as many regular ones. With
-    `trust_start`, a discharge that opens the data is taken as whole until a later one shows otherwise.
+    It goes on from `earlier`, which must hold the last ESTABLISHED_CYCLES cycles and as many regular ones.
     """
 
-    def __init__(self, cutoff_v: float | None, earlier: Iterable[Cycle] = (), trust_start: bool = False) -> None:
+    def __init__(self, cutoff_v: float | None, earlier: Iterable[Cycle] = ()) -> None:
         self._cutoff_v = cutoff_v
-        self._trust_start = trust_start
         self.recent = list(earlier)
 
     @property
     def regular(self) -> list[Cycle]:
         return [cycle for cycle in self.recent if cycle.valid][-ESTABLISHED_CYCLES:]
 
-    def add(self, cycle: Cycle) -> None:
+    def add(self, cycle: Cycle, trust_start: bool = False) -> None:
+        """With `trust_start`, a discharge that opens the data is taken as whole until a later one shows otherwise."""
         assert cycle.discharge
         if len(self.regular) < CONFIRMING_CYCLES:
             self._review_first_cycles(cycle, cycle.discharge)
@@ -103,7 +102,7 @@ class CycleJudge:
         if regular:
             cycle.capacity_scale, cycle.window_scale = regular[-1].capacity_scale, regular[-1].window_scale
             cycle.peak_ah = max(regular[-1].peak_ah, regular[-1].trend_ah)
-        cycle.kind, cycle.reason = self._verdict(cycle, cycle.discharge, regular)
+        cycle.kind, cycle.reason = self._verdict(cycle, cycle.discharge, regular, trust_start)
         self.recent.append(cycle)
         if regular and cycle.kind not in ("regular", "faulty"):
             self._accept_if_lasting(cycle.kind, regular)
@@ -111,7 +110,7 @@ class CycleJudge:
             older = [cycle for cycle in self.recent[:-ESTABLISHED_CYCLES] if cycle.valid]
             self.recent[:-ESTABLISHED_CYCLES] = older[-ESTABLISHED_CYCLES:]
 
-    def _verdict(self, cycle: Cycle, discharge: Discharge, regular: Sequence[Cycle]) -> tuple[CycleKind, str | None]:
+    def _verdict(self, cycle: Cycle, discharge: Discharge, regular: Sequence[Cycle], trust_start: bool) -> tuple[CycleKind, str | None]:
         usual, capacity_ah = UsualDischarge.of(regular[-LASTING_CYCLES:]), cycle.capacity_ah
         fault = _fault(discharge, capacity_ah)
         unusual = usual and other_conditions(discharge, usual)
@@ -124,7 +123,7 @@ class CycleJudge:
         if unusual:
             return "unusual", unusual
         if usual is None:
-            if not discharge.start_seen and not (self._trust_start and not self.recent):
+            if not discharge.start_seen and not (trust_start and not self.recent):
                 return "partial", "partial: its start was not seen"
         elif reason := late_start(discharge, capacity_ah, usual):
             return "partial", reason

@@ -9,7 +9,8 @@ import numpy as np
 from models.cycles.history import CellHistory, end_of_life, regular_capacity
 from models.life.distribution import LifePrior
 from models.life.forecast import Forecast, ForecastSettings, forecast
-from models.life.references import ReferenceModel, fit_references
+from models.life.reference_set import ReferenceSet
+from models.life.references import ReferenceModel
 
 SHARES_OF_LIFE = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 SHORTEST_LIFE = 60
@@ -19,6 +20,8 @@ HALVED_FROM = 10
 ALPHA = 0.2
 # Prognostic horizon: from then on, the forecast end of life stays within this share of the true life.
 HORIZON_TOLERANCE = 0.1
+# A candidate is tried on this many new cells at most and as many old ones, in this many folds. That bounds the time.
+TRIAL_CELLS, TRIAL_FOLDS = 6, 3
 
 
 class BacktestScore(NamedTuple):
@@ -93,8 +96,28 @@ class Backtest:
         fold = index % folds
         if fold not in self._models:
             others = [cell for number, cell in enumerate(self._cells) if number % folds != fold]
-            self._models[fold] = fit_references(others, self._settings.eol_ah, self._settings.seed, self._prior)
+            self._models[fold] = ReferenceSet(others, self._settings.eol_ah, self._settings.seed, self._prior).model()
         return self._models[fold]
+
+
+def errors_on_unseen_cells(candidate: ReferenceSet, live: ReferenceSet) -> tuple[float, float] | None:
+    """The mean errors of both on the candidate's failed cells, each fitted without the cells that it is scored on.
+
+    New cells show what the candidate gains, and old ones what it spoils. None if no cell can tell the two apart.
+    """
+    settings = ForecastSettings(candidate.eol_ah)
+    lives = ((cell, end_of_life(regular_capacity(cell), settings.eol_ah)) for cell in candidate.cells)
+    failed = [(cell, life, live.has_seen(cell)) for cell, life in lives if life]
+    new = [(cell, life) for cell, life, is_old in failed if not is_old]
+    # A version that was stored without its cells cannot be fitted without one of them.
+    old = [(cell, life) for cell, life, is_old in failed if is_old and live.cells]
+    scored = [each for group in (new, old) for each in group[:: -(-len(group) // TRIAL_CELLS) or 1]]
+    totals = np.zeros(2)
+    for fold in filter(None, (scored[start::TRIAL_FOLDS] for start in range(TRIAL_FOLDS))):
+        for side, references in enumerate((candidate, live)):
+            model = references.model(without=[cell for cell, _ in fold])
+            totals[side] += sum(CellBacktest.of(*each, settings, model, None).score().error for each in fold)
+    return None if totals[0] == totals[1] else (float(totals[0] / len(scored)), float(totals[1] / len(scored)))
 
 
 def mean_score(trials: Sequence[CellBacktest]) -> BacktestScore:

@@ -150,6 +150,14 @@ class ReferenceModel:
         trust = (1 - DOUBT / self.cells) * (1 - NEAR_END_DOUBT * nearness) / (1 + strangeness**4)
         return alone.mixed(LifeDistribution.agreed(opinions), trust), strangeness < 1
 
+    def has_learned_from(self, cell: CellHistory) -> bool:
+        """Whether a moment of this cell's life is among the examples."""
+        aged, examples = AgedCell.of(regular_capacity(cell), self.eol_ah), self.analogues
+        if aged is None or not (lived := examples.ages <= aged.curve.age).any():
+            return False
+        gaps = aged.curve.profile(examples.ages[lived, None]) - examples.profiles[lived]
+        return bool(np.abs(gaps).max(axis=1).min() < 1e-9)
+
     def to_stored(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         arrays = {f"{part}_{name}": array for part in PARTS for name, array in vars(getattr(self, part)).items()}
         facts = {"format": FORMAT, "eol_ah": self.eol_ah, "cells": self.cells, "unlike_distance": self.unlike_distance}

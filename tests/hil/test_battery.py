@@ -7,8 +7,8 @@ import pytest
 
 from daemon.data import NASA_TABLES
 from daemon.demo.cells import fading_channel, recorded_channel
-from daemon.pipelines.battery.checkpoints import ChannelState
-from daemon.pipelines.battery.store import BatteryStore
+from daemon.pipelines.battery.discharges import ChannelState
+from daemon.core.state import StateStore
 from daemon.storage.history import FILE_NAME, History
 from drivers.sim.bench import Bench
 from drivers.sim.cell import Sample
@@ -107,5 +107,5 @@ def test_a_discharge_survives_a_kill_or_a_reload(broker, subscriber, make_daemon
 
 def saved_time(daemon):
     """The instrument's time at the channel's last checkpoint."""
-    saved = BatteryStore(History.read_only(daemon.state_dir / FILE_NAME)).state("channel cell1", ChannelState)
-    return saved.meter.last_time if saved else 0
+    saved = StateStore(History.read_only(daemon.state_dir / FILE_NAME)).get("channel cell1", ChannelState)
+    return saved.discharge.last_time if saved else 0

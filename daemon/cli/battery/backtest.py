@@ -10,6 +10,7 @@ from daemon.files.cells import cell_files, read_cell
 from daemon.plots.battery import MOST_PANELS, Panel, plot_cells
 from models.cycles.history import CellHistory
 from models.life.backtest import SHORTEST_LIFE, Backtest, BacktestScore, mean_score
+from models.life.reference_set import repeats
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,13 +45,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _read_distinct(args: argparse.Namespace) -> tuple[list[Path], list[CellHistory]]:
     """Sorted by name. A copy of a cell would be that cell's reference, and flatter the score."""
-    distinct: dict[bytes, tuple[Path, CellHistory]] = {}
-    for path in progress(sorted(cell_files(args.paths), key=lambda path: (path.stem, path)), "reading"):
-        cell = read_cell(path, cycle_settings(args))
-        if cell.fingerprint in distinct:
-            note(f"{path} is left out: it repeats {distinct[cell.fingerprint][0]}")
-        distinct.setdefault(cell.fingerprint, (path, cell))
-    return [path for path, _ in distinct.values()], [cell for _, cell in distinct.values()]
+    files = sorted(cell_files(args.paths), key=lambda path: (path.stem, path))
+    cells = [read_cell(path, cycle_settings(args)) for path in progress(files, "reading")]
+    repeated = repeats(cells)
+    for index, original in repeated.items():
+        note(f"{files[index]} is left out: it repeats {files[original]}")
+    kept = [index for index in range(len(files)) if index not in repeated]
+    return [files[index] for index in kept], [cells[index] for index in kept]
 
 
 def _percent(score: BacktestScore) -> dict[str, float]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from daemon.cli.battery.settings import add_forecast_options, cycle_settings, forecast_settings
 from daemon.cli.options import counting, positive
 from daemon.cli.output import note, print_rows, progress
-from daemon.files.cells import cell_files, read_cell
+from daemon.files.cells import cell_files, read_cell, read_reference
 from daemon.plots.battery import Panel, plot_cells
 from models.cycles.history import CellHistory, regular_capacity
-from models.life.forecast import forecast
+from models.life.reference_set import ReferenceSet
 from models.life.references import AgedCell, ReferenceModel, fit_references
 
 FIELDS = ("cycle", "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason")
@@ -35,37 +35,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     reading, settings = cycle_settings(args), forecast_settings(args, args.nominal_ah)
-    # Keyed by content, so that a cell given twice counts once, and no cell is its own reference under another name.
-    references = {cell.fingerprint: cell for cell in (read_cell(path, reading) for path in cell_files(args.reference))}
-    if references and settings.method != "auto":
+    earlier = [read_reference(path, reading) for path in cell_files(args.reference)]
+    references = ReferenceSet(earlier, settings.eol_ah, settings.seed)
+    if earlier and settings.method != "auto":
         note(f"--method {settings.method} uses no references")
-        references = {}
-    if useless := sum(not AgedCell.of(regular_capacity(cell), settings.eol_ah) for cell in references.values()):
-        note(f"{useless} of {len(references)} references are left out: too short, or too far from {args.eol_ah:g} Ah")
-
-    @lru_cache(maxsize=2)
-    def model_without(own: bytes | None) -> ReferenceModel | None:
-        others = [cell for fingerprint, cell in references.items() if fingerprint != own]
-        return fit_references(others, settings.eol_ah, settings.seed)
+    elif useless := sum(not AgedCell.of(regular_capacity(cell), settings.eol_ah) for cell in references.cells):
+        count = len(references.cells)
+        note(f"{useless} of {count} references are left out: too short, or too far from {args.eol_ah:g} Ah")
 
     rows, panels = [], []
     for name in progress([name for given in args.files for name in _expanded(given)], "forecasting"):
         history = read_cell(Path(name), reading, args.at)
-        whole = read_cell(Path(name), reading) if references and args.at else history
-        own = whole.fingerprint if whole.fingerprint in references else _continuation(history, references)
-        result = forecast(history, settings, model_without(own))
+        whole = read_cell(Path(name), reading) if earlier and args.at else history
+        result = references.forecast(history, settings, whole if whole.is_same_cell(history) else None)
         rows.append({"file": name} | {field: getattr(result, field) for field in FIELDS})
         panels.append(Panel(f"{Path(name).name}: {result.reason or result.method}", history, [result]))
     if args.plot:
         plot_cells(args.plot, panels, settings.eol_ah)
     print_rows(rows, args.json)
     return 0
-
-
-def _continuation(history: CellHistory, references: Mapping[bytes, CellHistory]) -> bytes | None:
-    """The reference that is a longer record of this very cell. Where several begin alike, that proves nothing."""
-    longer = [fingerprint for fingerprint, cell in references.items() if cell.begins_with(history)]
-    return longer[0] if len(longer) == 1 else None
 
 
 def _expanded(given: str) -> list[str]:

@@ -1,7 +1,133 @@
-"""The registry entry of this kind of pipeline."""
+"""The battery pipeline as the rest of the daemon sees it: its messages, commands, alarms and status."""
 
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from config.base import FilePath, Name
 from config.battery import Battery
-from daemon.core.commands import LEARNING_COMMANDS
+from config.meaning import SHARE, means
+from daemon.core.alarms import AlarmRule
+from daemon.core.commands import LEARNING_COMMANDS, Command
+from daemon.core.messages import Message
 from daemon.core.pipeline import PipelineKind, lazy
+from daemon.core.status import PartStatus
 
-KIND = PipelineKind("cell", Battery, lazy("daemon.pipelines.battery.pipeline:build"), {}, commands=LEARNING_COMMANDS)
+Activity = Literal["discharging", "charging", "resting", "no data"]
+
+WRONG_SIGN = AlarmRule("wrong_sign", "fault", "Wrong sign of the current", events=("wrong sign", "alarm cleared"))
+CLOCK_STUCK = AlarmRule("clock_stuck", "fault", "Instrument clock stuck", events=("clock stuck", "alarm cleared"))
+UNREADABLE = AlarmRule("unreadable", "warning", "Unreadable file", events=("reference unreadable", "alarm cleared"))
+
+
+class CycleMessage(Message):
+    """A finished discharge. A second message with the same `cell_id` and `cycle` corrects the first."""
+
+    topic = "batteries/{name}/cycle"
+    durable = True
+
+    cell_id: Annotated[str, means("The cell that is on the channel.")]
+    cycle: Annotated[int, means("The number of the discharge, valid or not, from 1 for each cell.")]
+    capacity_ah: Annotated[float, means("The charge given down to the cutoff.", "Ah", entity="Capacity", digits=3)]
+    window_time_s: Annotated[float | None, means("The time within the voltage window, if it crossed all of it.", "s")]
+    valid: Annotated[bool, means("Whether the cycle is part of the ageing trend.")]
+    reason: Annotated[str | None, means("Why it is not.")]
+    current_a: Annotated[float, means("The mean current, weighted by charge.", "A", digits=3)]
+    temperature_c: Annotated[float | None, means("The mean temperature under load.", "°C", digits=1)]
+    missed_before: Annotated[int, means("Unseen cycles that were counted just before this one.", "cycles")]
+
+
+class RulMessage(Message):
+    """The cell's remaining useful life, with its 90% interval. `reason` says why a value is null."""
+
+    topic = "batteries/{name}/rul"
+    retained = True
+    durable = True
+
+    cell_id: Annotated[str, means("The cell that is on the channel.")]
+    cycle: Annotated[
+        int, means("The number of the last finished discharge.", "cycles", metric="cycle", entity="Cycles run")
+    ]
+    eol_cycle: Annotated[int | None, means("The first of three valid cycles in a row below the threshold.")]
+    rul_cycles: Annotated[
+        int | None, means("The remaining useful life.", "cycles", metric="rul_cycles", entity="Remaining life")
+    ]
+    rul_low: Annotated[
+        int | None,
+        means("The lower end of the life's interval.", "cycles", metric="rul_low_cycles", entity="Remaining life, low"),
+    ]
+    rul_high: Annotated[
+        int | None,
+        means("The upper end of the life's interval.", "cycles", metric="rul_high_cycles", entity="Remaining life, high"),
+    ]
+    soh: Annotated[
+        float | None,
+        means("The capacity over the nominal one.", SHARE, metric="soh_ratio", entity="State of health", digits=1),
+    ]
+    method: Annotated[str, means("What gave the answer.")]
+    reason: Annotated[str | None, means("Why a value is null.")]
+    model_version: Annotated[int | None, means("The model version behind the forecast.", metric="model_version")]
+
+
+class BatteryStatus(RulMessage, PartStatus):
+    section = "batteries"
+    metric_prefix = metric_label = "battery"
+
+    name: str
+    type: Annotated[str | None, means("The cell type whose model it shares.")]
+    activity: Annotated[Activity, means("What the channel is doing now.")]
+    capacity_ah: Annotated[float | None, means("The capacity of the last valid discharge.", "Ah", metric="capacity_ah")]
+    last_cycle_wall: Annotated[
+        float | None, means("The time of the last finished discharge.", "s", metric="last_cycle_timestamp_seconds")
+    ]
+    last_cycle_reason: Annotated[str | None, means("Why the last discharge is not valid.")]
+    eol_ah: Annotated[float, means("The capacity at end of life.", "Ah", metric="eol_capacity_ah")]
+    pinned: Annotated[bool, means("Whether a model version is pinned.")]
+    learning: Annotated[bool, means("False while learning is paused.")]
+    misses: Annotated[int, means("Misses toward the next retraining, over all the cells of this type.")]
+    retrain_after: Annotated[int, means("The misses that start a retraining.")]
+
+    def row(self) -> dict[str, object]:
+        return {
+            "cell": self.name,
+            "cycle": self.cycle,
+            "SOH": None if self.soh is None else f"{self.soh:.1%}",
+            "RUL": self.rul_cycles,
+            "90% interval": None if self.rul_low is None else f"{self.rul_low} to {self.rul_high}",
+            "model": self.model_version and f"v{self.model_version}{' pinned' if self.pinned else ''}",
+            "to retrain": f"{self.misses}/{self.retrain_after}",
+            "note": self.reason or self.activity,
+        }
+
+    def urgency(self) -> float:
+        return float("inf") if self.rul_cycles is None else self.rul_cycles
+
+
+class NewCell(Command, tag="new_cell"):
+    """Start a new history on a channel, and keep the old one."""
+
+    cell_id: Annotated[Name, Meta(description="a name for the new cell")] | None = None
+
+
+class ImportHistory(Command, tag="import_history"):
+    """Put the earlier cycles of a part-aged cell in front of its history."""
+
+    remote = False  # it names a file
+
+    file: Annotated[FilePath, Meta(description="samples or a cycle table, which the daemon's user can read")]
+
+
+KIND = PipelineKind(
+    noun="cell",
+    section=Battery,
+    build=lazy("daemon.pipelines.battery.pipeline:build"),
+    messages={"cycle": CycleMessage, "rul": RulMessage},
+    alarms=(WRONG_SIGN, CLOCK_STUCK, UNREADABLE),
+    commands=(NewCell, ImportHistory, *LEARNING_COMMANDS),
+    statuses=(BatteryStatus,),
+    exports={
+        "cycles": lazy("daemon.pipelines.battery.store:export_cycles"),
+        "battery-errors": lazy("daemon.pipelines.battery.store:export_misses"),
+    },
+    model_checks={"battery": lazy("daemon.pipelines.battery.learning:references_in")},
+)

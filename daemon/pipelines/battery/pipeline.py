@@ -1,299 +1,174 @@
-"""One battery channel: polls become cycles, and each cycle a forecast.
+"""One battery channel. A poll takes this way, a file for each step:
 
-poll -> sampler -> meter (cycle detector) -> ledger (judge, history) -> forecaster -> publish
-                                                                           | misses, finished cells
-                                                                         family -> model library
+    discharges.py  ->  cell.py, into store.py  ->  forecasts.py
+
+Misses and finished cells go on to learning.py, whose model all the channels of a cell type share.
 """
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from types import MappingProxyType
-from typing import NamedTuple
 
 import numpy as np
 
 from config.schema import Config
-from daemon.core.messages import Event
-from daemon.core.ports import Executor, Publish
+from daemon.core.commands import Command, Outcome, Retrain
+from daemon.core.pipeline import Pipeline
+from daemon.core.ports import Ports, Reporter
+from daemon.core.status import Chart, ChartLine
 from daemon.errors import InputError
-from daemon.files.cells import read_cell, read_cycle_table
-from daemon.pipelines.battery.checkpoints import Checkpoints
-from daemon.pipelines.battery.family import Family
-from daemon.pipelines.battery.forecaster import Forecaster, Request
-from daemon.pipelines.battery.jobs import Outlook
-from daemon.pipelines.battery.ledger import Ledger, default_id
-from daemon.pipelines.battery.messages import CycleMessage, RulMessage
-from daemon.pipelines.battery.meter import Meter
-from daemon.pipelines.battery.outgoing import Outgoing
-from daemon.pipelines.battery.sampler import Sampler
-from daemon.pipelines.battery.status import BatteryChart, BatteryStatus
-from daemon.pipelines.battery.store import BatteryStore, Cell, library_folder
-from daemon.storage.history import History
+from daemon.files.cells import read_cycle_table, read_reference
+from daemon.pipelines.battery.cell import CellOnTest
+from daemon.pipelines.battery.discharges import DischargeTracker
+from daemon.pipelines.battery.forecasts import ForecastQueue
+from daemon.pipelines.battery.kind import BatteryStatus, ImportHistory, NewCell
+from daemon.pipelines.battery.learning import CellTypeModel, TypeChannel
+from daemon.pipelines.battery.store import BatteryStore, CellRecord, library_folder
 from drivers.reading import Instant, Readings
-from models.cycles.cycle import Cycle, CycleSettings, FinishedDischarge
+from models.cycles.cycle import CycleSettings
 from models.cycles.history import CellHistory
-from models.cycles.judging import WRONG_SIGN, voltage_rose
-from models.errors import ModelError
-from models.library import Library
 
 # At a start, this many channels read their history each second. One that must be measured again takes a second alone.
 _WAKING_AT_ONCE = 32
 _CHART_POINTS = 2000
-_BEFORE_FIRST_TICK = Instant(0.0, 0.0)
-_FORECAST_FIELDS = "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason"
 
 
-class Services(NamedTuple):
-    publish: Publish
-    worker: Executor
-    disk: Executor
-    store: BatteryStore
+class BatteryPipeline(Pipeline):
+    def __init__(self, record: CellRecord, config: Config, ports: Ports, model: CellTypeModel, channels: set[str]):
+        """`channels` holds the names of all that are running."""
+        self.name, self.model, self.channels, self._ports = record.channel, model, channels, ports
+        self.section = section = config.batteries[self.name]
+        self.settings = CycleSettings(section.cutoff_v, section.window_v, section.discharge_sign)
+        self._reporter = Reporter(ports, f"batteries/{self.name}")
+        self._cell = CellOnTest(record, self.settings, BatteryStore(ports.history), self._reporter)
+        self.forecasts = ForecastQueue(self._cell, section, model, self._reporter, ports)
+        self._discharges = DischargeTracker(config, ports, self._reporter, self._cell, self.forecasts.after_cycles)
+        self.devices, self._is_closed = self._discharges.devices, False
+        channels.add(self.name)
+        model.join(TypeChannel(section, self.settings, self._reporter, self.forecasts.renew))
 
-
-class BatteryPipeline:
-    def __init__(self, name: str, config: Config, services: Services, family: Family, cell: Cell, turn: int) -> None:
-        """It reads its history after `turn` ticks, or when it first needs it."""
-        self.name, self.section, self.family, self.library = name, config.batteries[name], family, family.library
-        self.settings = CycleSettings(self.section.cutoff_v, self.section.window_v, self.section.discharge_sign)
-        publish, self._worker, disk, self._store = services
-        self._outgoing = Outgoing(name, publish, disk, self._store.history.commit)
-        self._first_cell, self._turn = cell, turn
-        sampler = Sampler(self.section, config)
-        self.devices = sampler.devices
-        self._checkpoints = Checkpoints(name, self._store, len(config.batteries))
-        state = self._checkpoints.state.meter
-        self._meter = Meter(sampler, self.section.discharge_sign, state, lambda: self._ledger, self._on_discharge)
-        self._forecaster = Forecaster(self.section, family, self._worker, self._on_outlook, self._on_miss)
-        self._now = _BEFORE_FIRST_TICK
-        self._early_events: list[tuple[str, str]] = []
-        self._forecast_is_stale, self._closed = True, False
-        self._warned: set[str] = set()
-        family.members[name] = self
-
-    def on_readings(self, poll: Readings) -> None:
-        self._meter.on_readings(poll)
-        if self._outgoing.awaits_commit:
-            self._save()
+    def on_readings(self, readings: Readings) -> None:
+        self._discharges.on_readings(readings)
 
     def tick(self, now: Instant) -> None:
-        self._now, self._turn = now, self._turn - 1
-        while self._early_events:
-            self.report(*self._early_events.pop(0))
-        self.family.tick(now)
-        if self._meter.tick(now):
-            if self._meter.detector.falling_charges and not self._ledger.last:
-                self._warn("wrong sign", f"the voltage falls while the current says charging: {WRONG_SIGN}")
-            if self._meter.clock_is_stuck:
-                self._warn("clock stuck", f"{self.section.time} stands still as the cell runs down: nothing is counted")
-            last = self._ledger.last_valid if self._meter.state.awaited else None
-            self._checkpoints.save_if_due(self._meter, last.discharge.seconds if last and last.discharge else 0.0, now)
-        if self._outgoing.awaits_commit:
-            self._save()
-        if self._forecast_is_stale and self._turn < 0 and self.family.ready:
-            self._forecast_is_stale = False
-            if self._ledger.last:
-                self._forecaster.ask(Request(self._ledger.cell, self._ledger.history, now))
-        self._forecaster.advance()
+        self.model.tick(self.name, now)
+        self._discharges.tick(now, len(self.channels))
+        self.forecasts.tick(now)
+
+    def execute(self, command: Command) -> Outcome:
+        match command:
+            case NewCell(cell_id=cell_id):
+                return self._new_cell(cell_id)
+            case ImportHistory(file=file):
+                return self._import_history(Path(file))
+            case Retrain():
+                self.model.want_fit(self.name, "a retraining was asked for", with_running=True)
+                return "the retraining has been queued: an event will give the outcome"
+        return self.model.execute(command, self.name)
+
+    def status(self) -> list[BatteryStatus]:
+        cycles = self._cell.cycles
+        status = BatteryStatus(
+            **self.forecasts.fields() | {"cycle": self._cell.history.last_cycle},
+            name=self.name,
+            type=self.section.type,
+            activity=self._discharges.activity(self._ports.now().mono),
+            capacity_ah=cycles.last_valid.capacity_ah if cycles.last_valid else None,
+            last_cycle_wall=self._cell.last_wall,
+            last_cycle_reason=cycles.last.reason if cycles.last else None,
+            eol_ah=self.section.eol_ah,
+            pinned=self.model.slot.pinned,
+            learning=self.model.is_learning(self.name),
+            misses=self.model.progress.misses,
+            retrain_after=self.model.retrain_after(self.name),
+        )
+        return [status]
+
+    def chart(self) -> Chart:
+        """Capacities are those of the trend: after a lasting change of rate or temperature they are rescaled."""
+        history = self._cell.history
+        shown = np.unique(np.linspace(0, len(history.cycle) - 1, min(len(history.cycle), _CHART_POINTS)).astype(int))
+        dots = {"history": shown[history.valid[shown]], "invalid": shown[~history.valid[shown]]}
+        lines = {role: ChartLine(history.cycle[at].tolist(), history.capacity_ah[at].tolist()) for role, at in dots.items()}
+        if band := self.forecasts.latest.forecast.band:
+            curves = {"forecast": band.capacity_ah, "low": band.low_ah, "high": band.high_ah}
+            lines |= {role: ChartLine(band.cycle.tolist(), curve.tolist()) for role, curve in curves.items()}
+        return Chart(unit="Ah", by_time=False, lines=lines, threshold=self.section.eol_ah)
 
     def close(self) -> None:
-        self._save()
-        self._outgoing.flush()
-        self._forecaster.clear("closed")
-        self._closed = True
-        del self.family.members[self.name]
+        self._discharges.save()
+        self.forecasts.clear("closed")
+        self._is_closed = True
+        self.channels.discard(self.name)
+        self.model.leave(self.name)
 
-    def new_cell(self, now: Instant, cell_id: str | None = None) -> str:
-        self._now, ledger = now, self._ledger
-        if cell_id in {cell.cell_id for cell in (ledger.cell, *self._store.cells(self.name))}:
+    def _new_cell(self, cell_id: str | None) -> str:
+        if cell_id in self._cell.ids_used():
             raise InputError(f"{self.name} has already had a cell named {cell_id}")
-        self._meter.start_afresh()
-        old = ledger.cell
-        ledger.new_cell(cell_id)
-        self._save()
-        self._on_new_cell()
-        self._on_outlook(Request(ledger.cell, ledger.history, now), self._forecaster.outlook)
-        message = f"{ledger.cell.cell_id} starts at cycle 1, and the history of {old.cell_id} is kept"
-        self.report("new cell", message)
+        self._discharges.start_afresh()
+        old = self._cell.record
+        self._cell.replace(cell_id)
+        self.forecasts.after_new_cell()
+        self.forecasts.publish(self._ports.now())
+        message = f"{self._cell.record.cell_id} starts at cycle 1, and the history of {old.cell_id} is kept"
+        self._reporter.event("new cell", message)
         return message
 
-    def import_history(self, path: Path, now: Instant) -> str:
-        self._now = now
+    def _import_history(self, path: Path) -> str:
         if (table := read_cycle_table(path)) is not None:
             return self._import(path, table)
-        serial = self._ledger.cell.serial
+        serial = self._cell.record.serial
 
         def read(earlier: CellHistory) -> None:
             try:
-                if not self._closed and self._ledger.cell.serial == serial:
-                    self._import(path, earlier)
+                if self._is_closed or self._cell.record.serial != serial:
+                    raise InputError(f"cannot import {path}: the cell or its settings changed meanwhile")
+                self._import(path, earlier)
             except InputError as error:
                 failed(error)
 
         def failed(error: Exception) -> None:
-            self.report("import failed", str(error))
+            self._reporter.event("import failed", str(error))
 
-        self._worker(partial(read_cell, path, self.settings), read, failed)
+        self._ports.executors.train(partial(read_reference, path, self.settings), read, failed)
         return f"the samples in {path.name} are being read: an event will give the outcome"
-
-    def set_learning(self, on: bool, now: Instant) -> str:
-        self._checkpoints.state.learning = on
-        self._save()
-        if on:
-            self.family.refit(self.name, "cells finished while learning was paused")
-        return f"learning is {'on' if on else 'paused'} for {self.name}"
-
-    def retrain(self, now: Instant) -> str:
-        self.family.refit(self.name, "a retraining was asked for", with_running=True)
-        return "the retraining has been queued: an event will give the outcome"
-
-    def status(self) -> BatteryStatus:
-        ledger, (forecast, version, _) = self._ledger, self._forecaster.outlook
-        return BatteryStatus(
-            name=self.name,
-            cell_id=ledger.cell.cell_id,
-            type=self.section.type,
-            activity=self._meter.activity(self._now.mono),
-            cycle=ledger.history.last_cycle,
-            capacity_ah=ledger.last_valid.capacity_ah if ledger.last_valid else None,
-            last_cycle_wall=ledger.last_wall,
-            last_cycle_reason=ledger.last.reason if ledger.last else None,
-            eol_ah=self.section.eol_ah,
-            **{field: getattr(forecast, field) for field in _FORECAST_FIELDS},
-            model_version=version,
-            pinned=self.family.live.pinned,
-            learning=self._checkpoints.state.learning,
-            misses=self.family.learning.misses,
-            retrain_after=self.family.retrain_after(self.name),
-        )
-
-    def chart(self) -> BatteryChart:
-        history, band = self._ledger.history, self._forecaster.outlook.forecast.band
-        shown = np.unique(np.linspace(0, len(history.cycle) - 1, min(len(history.cycle), _CHART_POINTS)).astype(int))
-        return BatteryChart(
-            cycle=history.cycle[shown].tolist(),
-            capacity_ah=history.capacity_ah[shown].tolist(),
-            valid=history.valid[shown].tolist(),
-            eol_ah=self.section.eol_ah,
-            band_cycle=band.cycle.tolist() if band else [],
-            band_ah=band.capacity_ah.tolist() if band else [],
-            band_low_ah=band.low_ah.tolist() if band else [],
-            band_high_ah=band.high_ah.tolist() if band else [],
-        )
-
-    def report(self, kind: str, message: str) -> None:
-        if self._now is _BEFORE_FIRST_TICK:
-            self._early_events.append((kind, message))
-        elif not self._closed:
-            self._outgoing.send(Event(kind, f"batteries/{self.name}", message), self._now)
-
-    def model_changed(self) -> None:
-        self._forecast_is_stale = True
-
-    @cached_property
-    def _ledger(self) -> Ledger:
-        return Ledger(self._first_cell, self.settings, self._store, self.report)
-
-    def _save(self) -> None:
-        self._checkpoints.save(self._meter)
-        self._outgoing.commit()
-
-    def _on_discharge(self, finished: FinishedDischarge, again: bool, at: Instant) -> None:
-        self._now = at
-        self._outgoing.hold()
-        ledger = self._ledger
-        serial = ledger.cell.serial
-        cycles = (
-            ledger.correct(finished, at.wall) if again else ledger.add(finished, self._meter.state.outages, at.wall)
-        )
-        if ledger.cell.serial != serial:
-            self._on_new_cell()
-        for cycle in cycles:
-            fields = {field: getattr(cycle, field) for field in CycleMessage.__struct_fields__ if field != "cell_id"}
-            self._outgoing.send(CycleMessage(cell_id=ledger.cell.cell_id, **fields), at)
-        if voltage_rose(finished.discharge):
-            self._warn("wrong sign", f"the voltage rose during a discharge: {WRONG_SIGN}")
-        if cycles:
-            self._forecast_is_stale = False
-            self._forecaster.ask(Request(ledger.cell, ledger.history, at, None if again else cycles[-1]))
-
-    def _on_new_cell(self) -> None:
-        self._forecaster.clear("too few cycles: the cell is new")
-        self._learn_from("a cell was taken off test")
-
-    def _on_outlook(self, request: Request, outlook: Outlook) -> None:
-        forecast, cell = outlook.forecast, self._ledger.cell
-        fields = {field: getattr(forecast, field) for field in _FORECAST_FIELDS}
-        message = RulMessage(cell_id=cell.cell_id, cycle=forecast.cycle, model_version=outlook.version, **fields)
-        self._outgoing.send(message, request.at)
-        if outlook.problem:
-            self.family.recover(self.name, outlook.problem)
-        ended = forecast.eol_cycle if forecast.method == "measured" else None
-        if forecast.soh is not None and ended != cell.eol_cycle:
-            self._ledger.update_cell(cell._replace(eol_cycle=ended))
-            if cell.eol_cycle is None:
-                self.report("end of life", f"{cell.cell_id} fell below {self.section.eol_ah:g} Ah at cycle {ended}")
-                self._learn_from(f"{cell.cell_id} reached its end of life")
-
-    def _on_miss(self, request: Request, cycle: Cycle, expected_ah: float) -> None:
-        self._store.log_miss(request.cell, cycle, expected_ah, self._forecaster.outlook.version, request.at.wall)
-        if self._checkpoints.state.learning:
-            self.family.note_miss(self.name)
-
-    def _learn_from(self, reason: str) -> None:
-        if self._checkpoints.state.learning:
-            self.family.refit(self.name, reason)
 
     def _import(self, path: Path, earlier: CellHistory) -> str:
         try:
-            self._ledger.import_earlier(earlier)
-        except (InputError, ModelError) as error:
+            self._cell.import_earlier(earlier)
+        except InputError as error:
             raise InputError(f"cannot import {path}: {error}") from error
-        self._forecaster.clear("no forecast has been made since the import")
-        history = self._ledger.history
-        self._forecaster.ask(Request(self._ledger.cell, history, self._now))
-        message = f"{len(earlier.cycle)} earlier cycles were imported; the cell is now at cycle {history.last_cycle}"
-        self.report("history imported", message)
+        self.forecasts.clear("no forecast has been made since the import")
+        self.forecasts.ask(self._ports.now())
+        now_at = self._cell.history.last_cycle
+        message = f"{len(earlier.cycle)} earlier cycles were imported; the cell is now at cycle {now_at}"
+        self._reporter.event("history imported", message)
         return message
 
-    def _warn(self, kind: str, message: str) -> None:
-        if kind not in self._warned:
-            self._warned.add(kind)
-            self.report(kind, message)
 
-
-def build_batteries(
-    names: Iterable[str],
-    config: Config,
-    *,
-    publish: Publish,
-    worker: Executor,
-    disk: Executor,
-    history: History,
-    running: Mapping[str, BatteryPipeline] = MappingProxyType({}),
+def build(
+    names: Sequence[str], config: Config, ports: Ports, kept: Mapping[str, BatteryPipeline]
 ) -> dict[str, BatteryPipeline]:
-    """Cells of one type share their model, also with the `running` pipelines that a reload has kept."""
-    store = BatteryStore(history)
+    """Cells of one type share their model, also with the pipelines that a reload has kept."""
+    store = BatteryStore(ports.history)
     store.create()
-    cells = store.cells()
-    present = {cell.channel: cell for cell in cells}
-    finished = {
-        cell.type or f"_{cell.channel}" for cell in cells if cell.eol_cycle or present[cell.channel] is not cell
-    }
-    families = {pipeline.library.folder: pipeline.family for pipeline in running.values()}
-    services = Services(publish, worker, disk, store)
+    records = store.cells()
+    present = {record.channel: record for record in records}
+    finished = {each.type or f"_{each.channel}" for each in records if each.eol_cycle or present[each.channel] != each}
+    models = {pipeline.model.slot.library.folder: pipeline.model for pipeline in kept.values()}
+    channels = next((pipeline.channels for pipeline in kept.values()), set[str]())
     built, turn = {}, 0.0
     for name in names:
         section = config.batteries[name]
         folder = library_folder(Path(config.state_dir), name, section)
-        if folder not in families:
-            families[folder] = Family(Library(folder, int(config.storage.library_mb * 1e6)), store, worker, disk)
-        first = Cell(name, 1, default_id(name, 1), section.type, section.cutoff_v, *section.window_v)
-        cell = present.get(name, first)._replace(type=section.type)
-        if cell != present.get(name):
-            store.put_cell(cell)
-        built[name] = BatteryPipeline(name, config, services, families[folder], cell, int(turn))
-        turn += 1 / _WAKING_AT_ONCE if cell.is_measured_to(built[name].settings) else 1
+        model = models[folder] = models.get(folder) or CellTypeModel(folder, config, ports)
+        first = CellRecord(name, 1, f"{name}-1", section.type, section.cutoff_v, *section.window_v)
+        record = present.get(name, first)._replace(type=section.type)
+        if record != present.get(name):
+            store.put_cell(record)
+        pipeline = built[name] = BatteryPipeline(record, config, ports, model, channels)
+        pipeline.forecasts.ticks_to_wait = int(turn)
+        turn += 1 / _WAKING_AT_ONCE if record.is_measured_to(pipeline.settings) else 1
         if section.reference or (section.type or f"_{name}") in finished:
-            families[folder].refit(name, "the reference cells have changed")
+            model.learn(name, "the reference cells have changed")
     return built

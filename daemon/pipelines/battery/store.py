@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from config.battery import Battery
+from daemon.core.pipeline import Export
 from daemon.storage.history import History
 from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve
 from models.cycles.history import CellHistory, history_of
@@ -25,20 +26,13 @@ CREATE TABLE IF NOT EXISTS battery_cycles (
 CREATE TABLE IF NOT EXISTS battery_details (
     channel TEXT, serial INTEGER, cycle INTEGER, record BLOB, curve BLOB, PRIMARY KEY (channel, serial, cycle));
 CREATE TABLE IF NOT EXISTS battery_misses (
-    wall REAL, channel TEXT, cell_id TEXT, cycle INTEGER, expected_ah REAL, capacity_ah REAL, model_version INTEGER);
-CREATE TABLE IF NOT EXISTS battery_state (name TEXT PRIMARY KEY, state BLOB)
+    wall REAL, channel TEXT, cell_id TEXT, cycle INTEGER, expected_ah REAL, capacity_ah REAL, model_version INTEGER)
 """
 _OF_CELL = "channel = ? AND serial = ?"
 _CYCLE_TABLES = "battery_cycles", "battery_details"
 
-_DAMAGE = msgspec.DecodeError, TypeError, ValueError
 
-log = logging.getLogger(__name__)
-S = TypeVar("S")
-Export = tuple[Sequence[str], Iterator[tuple[Any, ...]]]
-
-
-class Cell(NamedTuple):
+class CellRecord(NamedTuple):
     """A cell's stay on a channel, and the settings that it was measured to. The highest serial is there now."""
 
     channel: str
@@ -53,6 +47,10 @@ class Cell(NamedTuple):
     @property
     def key(self) -> tuple[str, int]:
         return self.channel, self.serial
+
+    @property
+    def label(self) -> str:
+        return f"{self.channel}/{self.serial}"
 
     def is_measured_to(self, settings: CycleSettings) -> bool:
         return (self.cutoff_v, self.high_v, self.low_v) == (settings.cutoff_v, *settings.window_v)
@@ -72,27 +70,27 @@ class BatteryStore:
         self.history.create(_TABLES)
         self.history.expire("battery_misses", "wall")
 
-    def cells(self, channel: str | None = None) -> list[Cell]:
+    def cells(self, channel: str | None = None) -> list[CellRecord]:
         where, params = ("WHERE channel = ?", (channel,)) if channel else ("", ())
-        return list(map(Cell._make, self.history.query(f"SELECT * FROM battery_cells {where} ORDER BY 1, 2", params)))
+        return list(map(CellRecord._make, self.history.query(f"SELECT * FROM battery_cells {where} ORDER BY 1, 2", params)))
 
-    def trend(self, cell: Cell) -> CellHistory:
+    def trend(self, cell: CellRecord) -> CellHistory:
         sql = f"SELECT cycle, trend_ah, trend_window_s, valid FROM battery_cycles WHERE {_OF_CELL} ORDER BY cycle"
         return history_of(self.history.query(sql, cell.key))
 
-    def recent(self, cell: Cell) -> list[StoredCycle]:
+    def recent(self, cell: CellRecord) -> list[StoredCycle]:
         """The last cycles and the last valid ones: what a judge needs to go on."""
         last = f"SELECT cycle FROM battery_cycles WHERE {_OF_CELL} {{}} ORDER BY cycle DESC LIMIT {ESTABLISHED_CYCLES}"
         which = f"AND cycle IN (SELECT * FROM ({last.format('')}) UNION SELECT * FROM ({last.format('AND valid')}))"
         return self._cycles("NULL", which, cell.key * 3)
 
-    def cycles(self, cell: Cell) -> list[StoredCycle]:
+    def cycles(self, cell: CellRecord) -> list[StoredCycle]:
         return self._cycles("curve", "", cell.key)
 
-    def put_cell(self, cell: Cell) -> None:
+    def put_cell(self, cell: CellRecord) -> None:
         self.history.write("REPLACE INTO battery_cells VALUES (?, ?, ?, ?, ?, ?, ?, ?)", cell, urgent=True)
 
-    def put_cycle(self, cell: Cell, stored: StoredCycle) -> None:
+    def put_cycle(self, cell: CellRecord, stored: StoredCycle) -> None:
         cycle, curve, wall = stored
         key = *cell.key, cycle.cycle
         measured = cycle.capacity_ah, cycle.window_time_s, cycle.valid, cycle.reason, cycle.current_a
@@ -101,7 +99,7 @@ class BatteryStore:
         self.history.write(f"REPLACE INTO battery_cycles VALUES ({', '.join('?' * len(row))})", row, urgent=True)
         self.history.write("REPLACE INTO battery_details VALUES (?, ?, ?, ?, ?)", details, urgent=True)
 
-    def revise_cycle(self, cell: Cell, cycle: Cycle) -> None:
+    def revise_cycle(self, cell: CellRecord, cycle: Cycle) -> None:
         where, key = f"WHERE {_OF_CELL} AND cycle = ?", (*cell.key, cycle.cycle)
         verdict = cycle.valid, cycle.reason, cycle.trend_ah, cycle.trend_window_s
         columns = "valid = ?, reason = ?, trend_ah = ?, trend_window_s = ?"
@@ -109,36 +107,21 @@ class BatteryStore:
         record = msgspec.msgpack.encode(cycle)
         self.history.write(f"UPDATE battery_details SET record = ? {where}", (record, *key), urgent=True)
 
-    def move_cycles(self, old: Cell, new: Cell, first: int) -> None:
+    def move_cycles(self, old: CellRecord, new: CellRecord, first: int) -> None:
         """Give `new` the cycles of `old` from `first` on, numbered from 1."""
         for table in _CYCLE_TABLES:
             sql = f"UPDATE {table} SET serial = ?, cycle = cycle - ? WHERE {_OF_CELL} AND cycle >= ?"
             self.history.write(sql, (new.serial, first - 1, *old.key, first), urgent=True)
 
-    def replace_cycles(self, cell: Cell, cycles: Sequence[StoredCycle]) -> None:
-        """The old rows go last, so that a kill part-way loses no cycle."""
-        for stored in reversed(cycles):
-            self.put_cycle(cell, stored)
-        kept = msgspec.json.encode([stored.cycle.cycle for stored in cycles]).decode()
+    def replace_cycles(self, cell: CellRecord, cycles: Sequence[StoredCycle]) -> None:
         for table in _CYCLE_TABLES:
-            sql = f"DELETE FROM {table} WHERE {_OF_CELL} AND cycle NOT IN (SELECT value FROM json_each(?))"
-            self.history.write(sql, (*cell.key, kept), urgent=True)
+            self.history.write(f"DELETE FROM {table} WHERE {_OF_CELL}", cell.key, urgent=True)
+        for stored in cycles:
+            self.put_cycle(cell, stored)
 
-    def log_miss(self, cell: Cell, cycle: Cycle, expected_ah: float, version: int | None, wall: float) -> None:
+    def log_miss(self, cell: CellRecord, cycle: Cycle, expected_ah: float, version: int | None, wall: float) -> None:
         row = wall, cell.channel, cell.cell_id, cycle.cycle, expected_ah, cycle.trend_ah, version
         self.history.write("INSERT INTO battery_misses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-
-    def state(self, name: str, kind: type[S]) -> S | None:
-        rows = self.history.query("SELECT state FROM battery_state WHERE name = ?", (name,))
-        try:
-            return msgspec.msgpack.decode(rows[0][0], type=kind) if rows else None
-        except _DAMAGE as error:
-            log.error("the saved state of %s is damaged, and it starts without: %s", name, error)
-            return None
-
-    def put_state(self, name: str, state: msgspec.Struct, urgent: bool = True) -> None:
-        row = name, msgspec.msgpack.encode(state)
-        self.history.write("REPLACE INTO battery_state VALUES (?, ?)", row, urgent=urgent)
 
     def _cycles(self, curve_column: str, which: str, params: tuple[Any, ...]) -> list[StoredCycle]:
         tables = "battery_cycles LEFT JOIN battery_details USING (channel, serial, cycle)"
@@ -152,7 +135,7 @@ def _stored_cycle(record: bytes, curve: bytes | None, wall: float | None, *summa
         return StoredCycle(
             msgspec.msgpack.decode(record, type=Cycle), DischargeCurve.from_bytes(curve) if curve else None, wall
         )
-    except _DAMAGE:
+    except (msgspec.DecodeError, TypeError, ValueError):
         # The cycle still counts, though it cannot be measured again.
         number, capacity_ah, window_time_s, valid, reason, trend_ah = summary
         cycle = Cycle(number, capacity_ah, window_time_s, kind="regular" if valid else "faulty", reason=reason)

@@ -7,7 +7,7 @@ from drivers.sim.cell import Sample
 from drivers.sim.cycler import Channel
 from drivers.sim.pace import Pace
 from models.cycles.cycle import CycleSettings, Samples
-from models.cycles.recorded import find_cycles
+from models.cycles.accounting import find_cycles
 
 
 def played(channel):

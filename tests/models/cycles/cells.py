@@ -3,7 +3,7 @@
 import numpy as np
 
 from models.cycles.cycle import CycleSettings, Samples
-from models.cycles.recorded import find_cycles
+from models.cycles.accounting import find_cycles
 
 CUTOFF_V = 2.7
 # Open-circuit voltage by state of charge, with a knee near empty.

@@ -3,7 +3,7 @@ import pytest
 
 from daemon.files.samples import read_samples
 from models.cycles.cycle import CycleSettings
-from models.cycles.recorded import find_cycles
+from models.cycles.accounting import find_cycles
 
 
 @pytest.mark.parametrize("cell", ["B0005", "B0006", "B0007", "B0018"])

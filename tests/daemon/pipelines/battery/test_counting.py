@@ -1,4 +1,5 @@
 import sqlite3
+import string
 from contextlib import closing
 
 import numpy as np
@@ -7,8 +8,9 @@ import pytest
 from config.errors import ConfigError
 from config.loader import build_config
 from daemon.core.ports import run_inline
-from daemon.pipelines.battery.sampler import Sampler
-from daemon.pipelines.battery.store import export_cycles
+from daemon.pipelines.battery.discharges import ChannelState
+from daemon.pipelines.battery.kind import CycleMessage, RulMessage
+from daemon.pipelines.battery.store import BatteryStore, export_cycles
 from daemon.storage.history import FILE_NAME, History
 from drivers.reading import Instant, Readings
 from tests.daemon.pipelines.battery.lab import about
@@ -29,10 +31,11 @@ def test_live_cycles_are_those_of_the_file_and_each_gets_a_forecast(lab):
         assert (live.capacity_ah, live.temperature_c) == pytest.approx((filed.capacity_ah, 25))
     assert [forecast.cycle for forecast in lab.forecasts()] == list(range(1, 21))
     assert lab.forecasts()[0].rul_cycles is None and lab.forecasts()[0].reason
-    status, chart, last = lab.cell.status(), lab.cell.chart(), lab.forecasts()[-1]
+    status, chart, last = lab.status, lab.cell.chart(), lab.forecasts()[-1]
     assert 0 < last.rul_low <= last.rul_cycles <= last.rul_high
     assert (status.cycle, status.rul_cycles, status.activity) == (20, last.rul_cycles, "resting")
-    assert len(chart.cycle) == len(exported(lab)) == 20 and chart.band_ah
+    assert len(chart.lines["history"].x + chart.lines["invalid"].x) == len(exported(lab)) == 20
+    assert chart.lines["forecast"].y
     assert lab.events() == []
 
 
@@ -53,19 +56,10 @@ def test_an_impossible_section_is_refused(lab, keys, named):
         lab.start(**keys)
 
 
-def test_a_point_on_another_device_is_used_only_while_fresh(tmp_path):
-    device = {"link": "line", "points": {"x": {"address": 0}}}
-    document = {
-        "site": "test",
-        "links": {"line": {"url": "tcp://127.0.0.1:5020"}},
-        "devices": {"meter": device, "load": device | {"unit_id": 2}},
-        "batteries": {"a": {"voltage": "meter.x", "current": "load.x", "eol_ah": 1}},
-    }
-    config = build_config(document, tmp_path)
-    sampler = Sampler(config.batteries["a"], config)
-    assert sampler.row(Readings("meter", Instant(0, 10), {"x": 3.7}, {})) is None
-    assert sampler.row(Readings("load", Instant(0, 11), {"x": -2.0}, {}))[:3] == [11, 3.7, -2.0]
-    assert sampler.row(Readings("load", Instant(0, 60), {"x": -2.0}, {}))[:3] == [60, None, -2.0]
+def test_a_point_on_another_device_is_used_only_while_fresh(lab):
+    lab.start("ab", points=(), of={"a": {"voltage": "b.voltage"}}).play([[0, 3.7, 0]], "b")
+    assert lab.play([[0, None, -2]]).status.activity == "discharging"
+    assert lab.wait(50).play([[0, None, -2]]).status.activity == "no data"
 
 
 def test_wall_clock_jumps_do_not_touch_the_capacity(lab):
@@ -124,6 +118,8 @@ def test_the_wrong_sign_is_reported_once_and_gives_no_valid_cycle(lab):
     lab.start().play(Cycling(charged=0).cycles([2.0] * 3).take() * [1, 1, -1, 1]).hold()
     assert lab.cycles() and all("discharge_sign" in cycle.reason for cycle in lab.cycles())
     assert len(lab.events("wrong sign")) == 1
+    assert lab.start().alarms() == ["batteries/a/wrong_sign"]
+    assert lab.reload(discharge_sign="positive").alarms() == []
 
 
 @pytest.mark.parametrize("points", [(), ("time",)])
@@ -231,7 +227,7 @@ def test_a_lasting_change_of_rate_survives_restarts_and_is_not_the_end(lab):
         lab.start().play(cell.cycle(capacity_ah, amperes=4.0).take()).hold()
     assert [cycle.valid for cycle in lab.cycles()[15:]] == [False] * 4 + [True] * 6
     assert all(row["valid"] for row in exported(lab))
-    assert lab.cell.chart().capacity_ah == about(fade(25))
+    assert lab.cell.chart().lines["history"].y == about(fade(25))
     assert [event.kind for event in lab.events()] == ["conditions changed"]
     assert lab.forecasts()[-1].rul_cycles > 20
 
@@ -241,13 +237,15 @@ def test_a_stuck_instrument_clock_is_reported(lab):
     rows[50:, 0] = rows[50, 0]
     lab.start().play(rows, every_s=1.0)
     assert ([event.kind for event in lab.events()], lab.valid_capacities()) == (["clock stuck"], [])
+    assert lab.hold(100).alarms() == ["batteries/a/clock_stuck"]
+    assert lab.play(Cycling().rest().take()).hold().alarms() == []
 
 
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE battery_state SET state = x'c1'",
-        "DELETE FROM battery_state",
+        "UPDATE state SET value = x'c1'",
+        "DELETE FROM state",
         "UPDATE battery_details SET record = x'c1'",
         "DELETE FROM battery_details",
     ],
@@ -268,15 +266,40 @@ def test_a_discharge_of_a_few_seconds_is_counted_on_the_hosts_clock(lab, period_
     assert lab.valid_capacities() == about([0.002], 0.01)
 
 
-@pytest.mark.parametrize("then", ["the disk catches up", "the daemon stops"])
-def test_a_cycle_is_published_only_once_it_is_on_disk(lab, then):
-    jobs = []
-    lab.start(disk=lambda *job: jobs.append(job)).play(Cycling().cycles([2.0] * 2).take()).hold()
-    assert lab.cycles() == []
-    if then == "the daemon stops":
-        lab.stop()
-    else:
-        for job in jobs:
-            run_inline(*job)
-    _, stored = export_cycles(History.read_only(lab.folder / FILE_NAME))
-    assert len(list(stored)) == len(lab.cycles()) == 2
+def test_a_kill_after_any_commit_leaves_each_cycle_and_the_end_of_life_told_exactly_once(lab):
+    """Durable messages are committed with the history, so one that was published before a commit survives with it."""
+    jobs, rows = [], Cycling(step_s=90).cycles(fade(16, per_cycle_ah=0.035)).take()
+    lab.start(worker=lambda *job: jobs.append(job))
+    for part in np.array_split(rows, 200):
+        lab.play(part, every_s=1.0)
+        while True:
+            assert {row["cycle"] for row in exported(lab)} == {cycle.cycle for cycle in lab.cycles()}
+            assert len(lab.events("end of life")) == bool(BatteryStore(lab.history).cells()[0].eol_cycle)
+            if lab.cycles():
+                state = lab.engine.ports.state.get("channel a", ChannelState).discharge
+                assert state.announced_s == BatteryStore(lab.history).recent(cell)[-1].cycle.discharge.started_s
+            (cell,) = BatteryStore(lab.history).cells()
+            if not jobs:
+                break
+            run_inline(*jobs.pop(0))
+    assert CycleMessage.durable and RulMessage.durable and len(lab.start().events("end of life")) == 1
+
+
+def test_a_forecast_that_a_kill_cut_off_is_made_at_the_start(lab):
+    lab.start(worker=lambda *job: None).play(Cycling(step_s=90).cycles(fade(12)).take()).hold().kill()
+    assert lab.forecasts() == []
+    assert [(each.cycle, each.rul_cycles > 0) for each in lab.start().forecasts()] == [(12, True)]
+
+
+def test_a_kept_channel_saves_less_often_once_a_reload_adds_others(lab):
+    def saves(rows):
+        times = set()
+        for row in rows:
+            lab.play([row], every_s=10.0).history.commit()
+            times.update(lab.history.query("SELECT value FROM state WHERE key = 'channel a'"))
+        return len(times)
+
+    rows, kept = Cycling(step_s=30).rest().discharge().take(), lab.start().cell
+    assert saves(rows[:60]) > 20
+    assert lab.reload(string.ascii_letters).cell is kept
+    assert saves(rows[60:120]) <= 600 / 50 + 2

@@ -1,19 +1,25 @@
-"""Feeds a channel's samples to the cycle detector, minds outages, and says when a discharge is over.
+"""From polls to finished discharges: feeds the cycle detector, minds outages, and says when a discharge is over.
 
-The detector ends a discharge only at the next charge, since a rest may be a pause. That can be days away, so the meter
-announces a discharge that looks finished after a short wait, and corrects it if it goes on after all.
+The detector ends a discharge only at the next charge, since a rest may be a pause. That can be days away, so a discharge
+that looks finished is announced after a short wait, and corrected if it goes on after all.
 """
 
 import logging
 import math
 from collections.abc import Callable
-from typing import Literal, Protocol
 
 import msgspec
+import numpy as np
 
-from daemon.pipelines.battery.sampler import Row, Sampler
+from config.schema import Config
+from daemon.core.ports import Ports, Reporter
+from daemon.core.state import SavePolicy
+from daemon.pipelines.battery.cell import CellOnTest
+from daemon.pipelines.battery.kind import CLOCK_STUCK, WRONG_SIGN, Activity
 from drivers.reading import Instant, Readings
-from models.cycles.cycle import DischargeSign, FinishedDischarge
+from models.cycles import judging
+from models.cycles.accounting import TEST_START_S
+from models.cycles.cycle import Cycle, FinishedDischarge, Samples
 from models.cycles.detector import OFFSET_SHARE, RAN_DOWN, CycleDetector
 from models.cycles.missed import Outage
 from models.errors import ModelError
@@ -33,21 +39,17 @@ _OUTAGES_KEPT = 8
 _STUCK_S = 60.0
 # For display only, until the channel has carried a current to compare with.
 _IDLE_SCALE_A = 0.5
+# A discharge is saved each time it has gone this share further. With the restart, that stays under a gap's length.
+_SAVE_SHARE = 0.02
+# On a larger cycler, those saves wait for the history's routine commit, and share its sync.
+_FEW_CHANNELS = 8
 
 log = logging.getLogger(__name__)
-Activity = Literal["discharging", "charging", "resting", "no data"]
+# Time, voltage, current, temperature and the two counters, as the instruments give them.
+Row = list[float | None]
 
 
-class Expectation(Protocol):
-    """What the cell's earlier cycles lead one to expect."""
-
-    def looks_finished(self, finished: FinishedDischarge) -> bool: ...
-
-    @property
-    def usual_pause_s(self) -> float | None: ...
-
-
-class MeterState(msgspec.Struct):
+class DischargeState(msgspec.Struct):
     """What a successor needs, to carry on in mid-discharge. Times in seconds are on the detector's scale."""
 
     detector: bytes = b""
@@ -59,20 +61,36 @@ class MeterState(msgspec.Struct):
     loaded_host_s: float = 0.0
     unloaded_at_s: float = 0.0
     outages: list[Outage] = []
+    from_start: bool = False  # whether the channel's first sample was the test's first
 
 
-class Meter:
+class ChannelState(msgspec.Struct):
+    discharge: DischargeState = msgspec.field(default_factory=DischargeState, name="meter")
+
+
+class DischargeTracker:
+    """Each poll of the current's device makes a sample. Points on other devices add their latest fresh value."""
+
     def __init__(
         self,
-        sampler: Sampler,
-        sign: DischargeSign,
-        state: MeterState,
-        expectation: Callable[[], Expectation],
-        on_discharge: Callable[[FinishedDischarge, bool, Instant], None],
+        config: Config,
+        ports: Ports,
+        reporter: Reporter,
+        cell: CellOnTest,
+        after_cycles: Callable[[Instant, Cycle | None], None],
     ) -> None:
-        """`on_discharge` is told whether the discharge is one that it has been given before."""
-        self._sampler, self._expectation, self._on_discharge = sampler, expectation, on_discharge
-        self.state = state
+        self._ports, self._reporter, self._cell, self._after_cycles = ports, reporter, cell, after_cycles
+        section = config.batteries[reporter.name]
+        columns = section.columns(config.point)
+        self._scale, self._offset = np.array([column[1] if column else (1.0, 0.0) for column in columns]).T
+        self._clock, self._pacer, sign = section.time, section.current.partition(".")[0], section.discharge_sign
+        references = {index: column[0] for index, column in enumerate(columns) if column}
+        self._others = {index: each for index, each in references.items() if not each.startswith(f"{self._pacer}.")}
+        self._points = [column[0].partition(".")[2] if column else "" for column in columns]
+        self.devices = frozenset(each.partition(".")[0] for each in references.values())
+        self._stale_s = ports.latest.valid_for_s[self._pacer]
+        self._key = f"channel {reporter.name}"
+        self.state = state = (ports.state.get(self._key, ChannelState) or ChannelState()).discharge
         try:
             self.detector = CycleDetector.restore(state.detector) if state.detector else CycleDetector(sign)
         except ModelError as error:
@@ -80,49 +98,60 @@ class Meter:
             self.detector = CycleDetector(sign, elapsed_s=max(state.announced_s, 0.0) + 1)
         if self.detector.discharge_sign != sign:
             self.detector = CycleDetector(sign, elapsed_s=self.detector.now_s)
+            reporter.check(WRONG_SIGN, None)
         self._load_sign = -1 if sign == "negative" else 1
         self._rows: list[Row] = []
         self._last_row: Row | None = None
         self._missed_a_poll = True
-        self._was_loaded = False
-        self._fed_mono = self._loaded_mono = self._due_mono = -math.inf
+        self._was_loaded = self._has_announced = False
+        self._fed_mono = self._loaded_mono = self._due_mono = self._saved_s = -math.inf
+        self._saves = 0, SavePolicy(1, 0.0)  # with the number of channels that it is for
         self._fed_time = state.last_time
         self._clock_ran = -math.inf, 0.0  # when it last did, and the voltage then
-        self.clock_is_stuck = False
 
     def on_readings(self, poll: Readings) -> None:
-        row = self._sampler.row(poll)
-        if row is None:
+        if poll.device != self._pacer:
             return
+        row = list(map(poll.values.get, self._points))
+        for index, reference in self._others.items():
+            row[index] = self._ports.latest.read(reference, poll.at.mono).value
+        if self._clock is None:
+            row[0] = poll.at.mono
         if row[0] is None or row[1] is None or row[2] is None:
             self._missed_a_poll = True
             return
         state = self.state
-        if self._missed_a_poll or state.last_at is None or poll.at.mono - state.last_at.mono > self._sampler.stale_s:
+        if self._missed_a_poll or state.last_at is None or poll.at.mono - state.last_at.mono > self._stale_s:
             self._resume(row[0], poll.at)
         state.last_time, state.last_at, self._last_row = row[0], poll.at, row
         self._rows.append(row)
         if len(self._rows) >= _MOST_ROWS:
             self.feed()
+        if self._has_announced:
+            self.save()
 
-    def tick(self, now: Instant) -> bool:
-        """Returns whether the detector was attended to."""
+    def tick(self, now: Instant, channels: int) -> None:
         stopped = self._was_loaded and not self._is_loaded()
         if self._last_row is None or not (now.mono >= self._due_mono or len(self._rows) >= _TICK_ROWS or stopped):
-            return False
+            return
         self.feed()
         quiet_s = now.mono - self._loaded_mono
         if self.state.awaited and quiet_s >= _SETTLE_S:
             self._announce_if_over(quiet_s)
         settling = self.state.awaited and not self._was_loaded and quiet_s < _SETTLE_S
         self._due_mono = self._loaded_mono + _SETTLE_S if settling else now.mono + _FEED_S
-        return True
+        if self.detector.falling_charges and not self._cell.cycles.last:
+            self._reporter.check(WRONG_SIGN, f"the voltage falls while the current says charging: {judging.WRONG_SIGN}")
+        if self._has_announced:
+            self.save()
+        elif self.state.awaited:
+            self._save_if_due(now, channels)
 
     def feed(self) -> None:
         state, rows, self._rows = self.state, self._rows, []
         if not rows or state.last_at is None:
             return
-        samples = self._sampler.samples(rows)
+        samples = Samples(*(np.array(rows, dtype=float) * self._scale + self._offset).T)
         finished = self.detector.feed(samples)
         load_a = self.detector.load_a
         self._hand_on(finished)
@@ -144,31 +173,48 @@ class Meter:
         if not self._is_loaded():
             self._hand_on(self.detector.finish())
             self.detector = CycleDetector(self.detector.discharge_sign, elapsed_s=self.detector.now_s)
+        self.save()
 
     def activity(self, now_mono: float) -> Activity:
         last_at = self.state.last_at
-        if not (self._last_row and last_at) or self._missed_a_poll or now_mono - last_at.mono > self._sampler.stale_s:
+        if not (self._last_row and last_at) or self._missed_a_poll or now_mono - last_at.mono > self._stale_s:
             return "no data"
-        load_a = self._load_sign * self._sampler.current_a(self._last_row)
+        load_a = self._last_load_a()
         if abs(load_a) <= OFFSET_SHARE * (self.detector.load_a or self.detector.working_a or _IDLE_SCALE_A):
             return "resting"
         return "discharging" if load_a > 0 else "charging"
 
-    def save(self) -> MeterState:
+    def save(self, urgent: bool = True) -> None:
+        """This follows each announcement within its callback, so a cycle and the state after it commit together."""
         self.feed()
         self.state.detector = self.detector.save()
-        return self.state
+        self._ports.state.put(self._key, ChannelState(self.state), urgent=urgent or self._has_announced)
+        self._saved_s, self._has_announced = self.detector.now_s, False
+
+    def _save_if_due(self, now: Instant, channels: int) -> None:
+        """Often enough to bridge a kill in mid-discharge, but at most once a second for all the channels together."""
+        started_s, now_s, last = self.detector.discharge_started_s, self.detector.now_s, self._cell.cycles.last_valid
+        if started_s is None:
+            return
+        if self._saves[0] != channels:
+            self._saves = channels, SavePolicy(1, channels - 0.5)
+        step_s = _SAVE_SHARE * max(last.discharge.seconds if last and last.discharge else 1e-9, now_s - started_s)
+        if self._saves[1].is_due(1 if self._saved_s < started_s else (now_s - self._saved_s) / step_s, now.mono):
+            self.save(urgent=channels <= _FEW_CHANNELS)
+
+    def _last_load_a(self) -> float:
+        return float(self._load_sign * self._scale[2] * (self._last_row[2] or 0.0)) if self._last_row else 0.0
 
     def _is_loaded(self) -> bool:
-        if self._last_row is None:
-            return False
-        return 0 < OFFSET_SHARE * self.detector.load_a < self._load_sign * self._sampler.current_a(self._last_row)
+        return 0 < OFFSET_SHARE * self.detector.load_a < self._last_load_a()
 
     def _watch_clock(self, ran: bool, mono: float, voltage_v: float) -> None:
         if ran:
             self._clock_ran = mono, voltage_v
-        since, then_v = self._clock_ran
-        self.clock_is_stuck = mono - since > _STUCK_S and 0 < voltage_v < (1 - RAN_DOWN) * then_v
+            self._reporter.check(CLOCK_STUCK, None)
+        elif mono - self._clock_ran[0] > _STUCK_S and 0 < voltage_v < (1 - RAN_DOWN) * self._clock_ran[1]:
+            problem = f"{self._clock} stands still as the cell runs down: nothing is counted. Check that point"
+            self._reporter.check(CLOCK_STUCK, problem)
 
     def _resume(self, time: float, at: Instant) -> None:
         """The first sample after a start or an outage. Its time says how long that was, unless a clock was reset."""
@@ -177,10 +223,11 @@ class Meter:
         self._missed_a_poll, self._fed_mono = False, at.mono
         if restarted:
             self._loaded_mono = at.mono
-        same_clock, state.clock = state.clock == self._sampler.clock, self._sampler.clock
+        same_clock, state.clock = state.clock == self._clock, self._clock
         if state.last_at is None:
+            state.from_start = bool(self._clock and abs(time * self._scale[0]) <= TEST_START_S)
             return
-        lost_s = (time - state.last_time) * self._sampler.time_scale
+        lost_s = (time - state.last_time) * float(self._scale[0])
         host_s = max(at.wall - state.last_at.wall, 0.0) if restarted else at.mono - state.last_at.mono
         rebooted = restarted and state.clock is None and abs(lost_s - host_s) > _CLOCKS_AGREE_S
         began_s = self.detector.now_s
@@ -200,23 +247,32 @@ class Meter:
             self.state.awaited = False
 
     def _wait_s(self, finished: FinishedDischarge) -> float:
-        expected, loaded_s = self._expectation(), self.state.loaded_host_s
+        expected, loaded_s = self._cell.cycles, self.state.loaded_host_s
         unfinished_s = min(max(_UNFINISHED_SHARE * loaded_s, _LEAST_UNFINISHED_S), _MOST_UNFINISHED_S)
         if not expected.looks_finished(finished):
             # If the data stopped under load, the discharge may well be going on.
             return math.inf if self._was_loaded else unfinished_s
         if self._was_loaded:
-            return max(_FIRST_CYCLE_SHARE * loaded_s, self._sampler.stale_s)
-        pause_s = max(expected.usual_pause_s or 0.0, finished.discharge.longest_pause_s)
+            return max(_FIRST_CYCLE_SHARE * loaded_s, self._stale_s)
+        usual = expected.last_valid.discharge if expected.last_valid else None
+        pause_s = max(usual.longest_pause_s if usual else 0.0, finished.discharge.longest_pause_s)
         if self.detector.now_s - self.state.unloaded_at_s < _PAUSE_MARGIN * pause_s:
             return unfinished_s
-        return _FIRST_CYCLE_SHARE * loaded_s if expected.usual_pause_s is None else 0.0
+        return _FIRST_CYCLE_SHARE * loaded_s if usual is None else 0.0
 
     def _hand_on(self, discharges: list[FinishedDischarge]) -> None:
         state = self.state
         for finished in discharges:
             started_s = finished.discharge.started_s
             again = math.isclose(started_s, state.announced_s, rel_tol=1e-12)
-            if state.last_at and (again or started_s > state.announced_s):
-                state.announced_s, state.loaded_host_s = started_s, 0.0
-                self._on_discharge(finished, again, state.last_at)
+            if not (state.last_at and (again or started_s > state.announced_s)):
+                continue
+            state.announced_s, state.loaded_host_s, self._has_announced = started_s, 0.0, True
+            if again:
+                cycles = self._cell.correct(finished, state.from_start, state.last_at)
+            else:
+                cycles = self._cell.add(finished, state.outages, state.from_start, state.last_at)
+            problem = f"the voltage rose during a discharge: {judging.WRONG_SIGN}"
+            self._reporter.check(WRONG_SIGN, problem if judging.voltage_rose(finished.discharge) else None)
+            if cycles:
+                self._after_cycles(state.last_at, None if again else cycles[-1])

@@ -1,0 +1,136 @@
+"""One channel's forecasts: made in the worker, one at a time and in order, published, and scored by the next cycle."""
+
+import math
+from collections import deque
+from functools import partial
+from typing import Any, NamedTuple
+
+from config.battery import Battery
+from daemon.core.ports import Ports, Reporter
+from daemon.errors import USER_ERRORS
+from daemon.pipelines.battery.cell import CellOnTest
+from daemon.pipelines.battery.kind import RulMessage
+from daemon.pipelines.battery.learning import RETRY_S, CellTypeModel, VersionAddress, load_references
+from daemon.pipelines.battery.store import BatteryStore
+from drivers.reading import Instant
+from models.cycles.cycle import Cycle
+from models.cycles.history import CellHistory
+from models.life.forecast import Forecast, ForecastSettings, forecast
+
+# Cycles can come faster than forecasts only in a replay. Then the oldest go without.
+_BACKLOG = 64
+# The default tolerance, as a share of the expected capacity.
+_TOLERANCE = 0.01
+_FORECAST_FIELDS = [field for field in RulMessage.__struct_fields__ if field not in ("cell_id", "model_version")]
+
+
+class DueForecast(NamedTuple):
+    history: CellHistory
+    at: Instant
+    scored: Cycle | None  # the new cycle, to hold against the forecast before
+
+
+class VersionedForecast(NamedTuple):
+    forecast: Forecast
+    version: int | None = None
+    problem: str | None = None  # why the model could not be used
+
+
+class ForecastQueue:
+    def __init__(self, cell: CellOnTest, section: Battery, model: CellTypeModel, reporter: Reporter, ports: Ports):
+        self._cell, self._section, self._model, self._reporter, self._ports = cell, section, model, reporter, ports
+        self._settings = ForecastSettings(section.eol_ah, section.nominal_ah, section.method, section.indicator)
+        self._waiting: deque[DueForecast] = deque(maxlen=_BACKLOG)
+        self._running: DueForecast | None = None
+        self._serial = cell.record.serial
+        self.ticks_to_wait = 0
+        self._renew_at = -math.inf  # at a start too, since a kill may have come between a cycle and its forecast
+        self.clear("no forecast has been made yet")
+
+    def after_cycles(self, at: Instant, new: Cycle | None) -> None:
+        """The cell's history has grown by `new`, or else has been corrected."""
+        if self._cell.record.serial != self._serial:
+            self.after_new_cell()
+        self.ask(at, new)
+
+    def after_new_cell(self) -> None:
+        self._serial = self._cell.record.serial
+        self.clear("too few cycles: the cell is new")
+        self._model.learn(self._reporter.name, "a cell was taken off test")
+
+    def ask(self, at: Instant, scored: Cycle | None = None) -> None:
+        self._renew_at = math.inf
+        self._waiting.append(DueForecast(self._cell.history, at, scored))
+        self._advance()
+
+    def renew(self) -> None:
+        self._renew_at = -math.inf
+
+    def tick(self, now: Instant) -> None:
+        self.ticks_to_wait -= 1
+        if now.mono >= self._renew_at and self.ticks_to_wait < 0 and self._model.is_ready and self._cell.cycles.last:
+            self.ask(now)
+        self._advance()
+
+    def clear(self, reason: str) -> None:
+        """Forget the last forecast, and any that are under way."""
+        self._waiting.clear()
+        self._running, self.latest = None, self._none(0, reason)
+
+    def fields(self) -> dict[str, Any]:
+        fields = {field: getattr(self.latest.forecast, field) for field in _FORECAST_FIELDS}
+        return fields | {"cell_id": self._cell.record.cell_id, "model_version": self.latest.version}
+
+    def publish(self, at: Instant) -> None:
+        self._reporter.publish(RulMessage(**self.fields()), at)
+
+    def _advance(self) -> None:
+        if self._running or not (self._waiting and self._model.is_ready):
+            return
+        due = self._running = self._waiting.popleft()
+        self._score(due)
+        version = self._model.version_for(self._cell.record) if self._settings.method == "auto" else None
+        work = partial(forecast_life, due.history, self._settings, version)
+        self._ports.executors.forecast(work, partial(self._done, due), partial(self._failed, due))
+
+    def _done(self, due: DueForecast, result: VersionedForecast) -> None:
+        if due is not self._running:
+            return
+        self._running, self.latest, record, name = None, result, self._cell.record, self._reporter.name
+        self.publish(due.at)
+        if result.problem:
+            self._model.recover(result.problem)
+        ended = result.forecast.eol_cycle if result.forecast.method == "measured" else None
+        if result.forecast.soh is not None and ended != record.eol_cycle:
+            self._cell.update(eol_cycle=ended)
+            if record.eol_cycle is None:
+                eol_ah = self._section.eol_ah
+                self._reporter.event("end of life", f"{record.cell_id} fell below {eol_ah:g} Ah at cycle {ended}")
+                self._model.learn(name, f"{record.cell_id} reached its end of life")
+        self._advance()
+
+    def _failed(self, due: DueForecast, error: Exception) -> None:
+        self._renew_at = min(self._renew_at, self._ports.now().mono + RETRY_S)
+        self._done(due, self._none(due.history.last_cycle, f"the forecast failed: {error}"))
+
+    def _score(self, due: DueForecast) -> None:
+        cycle, (last, version, _) = due.scored, self.latest
+        if cycle and cycle.valid and last.band and last.cycle < cycle.cycle <= last.band.cycle[-1]:
+            expected_ah = last.band.expected_ah(cycle.cycle)
+            if abs(cycle.trend_ah - expected_ah) > (self._section.tolerance_ah or _TOLERANCE * expected_ah):
+                BatteryStore(self._ports.history).log_miss(self._cell.record, cycle, expected_ah, version, due.at.wall)
+                self._model.note_miss(self._reporter.name)
+
+    def _none(self, cycle: int, reason: str) -> VersionedForecast:
+        return VersionedForecast(Forecast(cycle=cycle, method=self._settings.method, reason=reason))
+
+
+def forecast_life(history: CellHistory, settings: ForecastSettings, version: VersionAddress | None) -> VersionedForecast:
+    """Runs in the worker process."""
+    if version is None:
+        return VersionedForecast(forecast(history, settings))
+    try:
+        references = load_references(version)
+    except USER_ERRORS as error:
+        return VersionedForecast(forecast(history, settings), None, str(error))
+    return VersionedForecast(references.forecast(history, settings), version.number)

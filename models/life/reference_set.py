@@ -1,0 +1,91 @@
+"""The earlier cells that a forecast learns from. Each counts once, and no cell is its own reference."""
+
+from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from models.cycles.history import CellHistory, end_of_life, regular_capacity
+from models.errors import ModelError
+from models.life.distribution import LifePrior
+from models.life.forecast import Forecast, ForecastSettings, forecast
+from models.life.references import ReferenceModel, fit_references
+
+
+class ReferenceSet:
+    """Models are fitted when they are first needed."""
+
+    def __init__(
+        self, cells: Iterable[CellHistory], eol_ah: float, seed: int = 0, prior: LifePrior | None = None
+    ) -> None:
+        given = list(cells)
+        repeated = repeats(given)
+        self.cells = [cell for index, cell in enumerate(given) if index not in repeated]
+        self.eol_ah, self._seed, self._prior = eol_ah, seed, prior
+        self._stored: ReferenceModel | None = None
+        self._fitted = lru_cache(maxsize=4)(self._fit)
+
+    def forecast(self, history: CellHistory, settings: ForecastSettings, whole: CellHistory | None = None) -> Forecast:
+        """`whole` is the record that `history` was cut from, if it was."""
+        needs_none = settings.method != "auto" or end_of_life(regular_capacity(history), settings.eol_ah)
+        model = None if needs_none else self.model(without=[whole or history])
+        return forecast(history, settings, model, self._prior)
+
+    def model(self, without: Collection[CellHistory] = ()) -> ReferenceModel | None:
+        """None if no cell has aged enough to learn from."""
+        left_out = frozenset(index for cell in without if (index := self.record_of(cell)) is not None)
+        return self._stored if self._stored and not left_out else self._fitted(left_out)
+
+    def record_of(self, cell: CellHistory) -> int | None:
+        """Which of the references is this very cell. Where several begin alike, that proves nothing."""
+        alike = [index for index, other in enumerate(self.cells) if other.is_same_cell(cell)]
+        return alike[0] if len(alike) == 1 else None
+
+    def has_seen(self, cell: CellHistory) -> bool:
+        if self._stored and not self.cells:
+            return self._stored.has_learned_from(cell)
+        return self.record_of(cell) is not None
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The model, with the cells that it can be fitted again from."""
+        if (model := self.model()) is None:
+            return None
+        arrays, facts = model.to_stored()
+        rows = np.concatenate([np.column_stack(cell.columns) for cell in self.cells])
+        shapes = np.array([(len(cell.cycle), cell.judged) for cell in self.cells])
+        return arrays | {"cell_rows": rows, "cell_shapes": shapes}, facts
+
+    @classmethod
+    def from_stored(cls, arrays: Mapping[str, Any], facts: Mapping[str, Any]) -> "ReferenceSet":
+        """Versions from release 0.1.0 hold a model and no cells."""
+        model = ReferenceModel.from_stored(arrays, facts)
+        references, start = cls((), model.eol_ah), 0
+        references._stored = model
+        try:
+            for length, judged in arrays.get("cell_shapes", ()):
+                cycle, capacity_ah, window_time_s, valid = arrays["cell_rows"][start : start + length].T.astype(float)
+                if len(cycle) != length or not (np.diff(cycle, prepend=-1) > 0).all():
+                    raise ValueError("their cycles do not rise")
+                cell = CellHistory(cycle.astype(np.int64), capacity_ah, window_time_s, valid > 0, bool(judged))
+                references.cells.append(cell)
+                start += length
+        except (LookupError, TypeError, ValueError) as error:
+            raise ModelError(f"the battery model's reference cells are damaged: {error}") from None
+        return references
+
+    def _fit(self, left_out: frozenset[int]) -> ReferenceModel | None:
+        cells = [cell for index, cell in enumerate(self.cells) if index not in left_out]
+        return fit_references(cells, self.eol_ah, self._seed, self._prior)
+
+
+def repeats(cells: list[CellHistory]) -> dict[int, int]:
+    """For each record that adds nothing, the index of the longer or earlier record of the same cell."""
+    kept: list[int] = []
+    found = {}
+    for index in sorted(range(len(cells)), key=lambda index: -len(cells[index].cycle)):
+        if (same := next((other for other in kept if cells[other].is_same_cell(cells[index])), None)) is None:
+            kept.append(index)
+        else:
+            found[index] = same
+    return found
