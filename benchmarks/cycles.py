@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.harness import Row, main, public_data
 from daemon.files.samples import read_samples
-from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.accounting import find_cycles
+from models.cycles.cycle import CycleSettings, Samples
 
 CELLS = "B0005", "B0006", "B0007", "B0018"
 # Name, cutoff, the share of samples dropped at random, and the error allowed.

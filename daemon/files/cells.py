@@ -8,11 +8,11 @@ from pathlib import Path
 
 from daemon.errors import USER_ERRORS, InputError
 from daemon.files.cycle_table import cycle_table_of, is_cycle_table
-from daemon.files.grid import Grid, open_grid
+from daemon.files.grid import open_grid
 from daemon.files.samples import samples_of
+from models.cycles.accounting import WrongSignError, find_cycles
 from models.cycles.cycle import Cycle, CycleSettings
 from models.cycles.history import CellHistory, trend
-from models.cycles.accounting import WrongSignError, find_cycles
 from models.errors import ModelError
 
 # What else lies in a folder of results: notes, pictures, scripts, and the cyclers' own binary and settings files.

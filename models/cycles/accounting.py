@@ -53,7 +53,9 @@ class CycleAccounting:
             return discharge.end_v < (1 - _FULL_FALL) * discharge.start_v
         return has_reached(discharge, finished.curve.capacity_ah(), end_v)
 
-    def add(self, finished: FinishedDischarge, outages: Sequence[Outage] = (), from_start: bool = False) -> CountedCycle:
+    def add(
+        self, finished: FinishedDischarge, outages: Sequence[Outage] = (), from_start: bool = False
+    ) -> CountedCycle:
         """`from_start` says that the samples began with the test."""
         cycle = Cycle.measure(self.last.cycle + 1 if self.last else 1, finished, self._settings)
         missed = missed_cycles(self._judge.recent, cycle, outages)

@@ -110,7 +110,9 @@ class CycleJudge:
             older = [cycle for cycle in self.recent[:-ESTABLISHED_CYCLES] if cycle.valid]
             self.recent[:-ESTABLISHED_CYCLES] = older[-ESTABLISHED_CYCLES:]
 
-    def _verdict(self, cycle: Cycle, discharge: Discharge, regular: Sequence[Cycle], trust_start: bool) -> tuple[CycleKind, str | None]:
+    def _verdict(
+        self, cycle: Cycle, discharge: Discharge, regular: Sequence[Cycle], trust_start: bool
+    ) -> tuple[CycleKind, str | None]:
         usual, capacity_ah = UsualDischarge.of(regular[-LASTING_CYCLES:]), cycle.capacity_ah
         fault = _fault(discharge, capacity_ah)
         unusual = usual and other_conditions(discharge, usual)

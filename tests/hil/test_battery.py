@@ -5,10 +5,10 @@ import gzip
 import numpy as np
 import pytest
 
+from daemon.core.state import StateStore
 from daemon.data import NASA_TABLES
 from daemon.demo.cells import fading_channel, recorded_channel
 from daemon.pipelines.battery.discharges import ChannelState
-from daemon.core.state import StateStore
 from daemon.storage.history import FILE_NAME, History
 from drivers.sim.bench import Bench
 from drivers.sim.cell import Sample

@@ -1,8 +1,6 @@
 """`prognosd battery predict`."""
 
 import argparse
-from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 
 from daemon.cli.battery.settings import add_forecast_options, cycle_settings, forecast_settings
@@ -10,9 +8,9 @@ from daemon.cli.options import counting, positive
 from daemon.cli.output import note, print_rows, progress
 from daemon.files.cells import cell_files, read_cell, read_reference
 from daemon.plots.battery import Panel, plot_cells
-from models.cycles.history import CellHistory, regular_capacity
+from models.cycles.history import regular_capacity
 from models.life.reference_set import ReferenceSet
-from models.life.references import AgedCell, ReferenceModel, fit_references
+from models.life.references import AgedCell
 
 FIELDS = ("cycle", "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason")
 

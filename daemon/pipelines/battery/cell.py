@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 
-import msgspec
-
 from daemon.core.ports import Reporter
 from daemon.errors import InputError
 from daemon.pipelines.battery.kind import CycleMessage
@@ -44,9 +42,13 @@ class CellOnTest:
         counted = self.cycles.add(finished, outages, from_start and self.record.serial == 1)
         number, missed = counted.cycle.cycle, counted.cycle.missed_before
         if counted.may_follow_unseen:
-            self._reporter.event("cycles missed", f"cycles may have gone unseen before cycle {number}; none was counted")
+            self._reporter.event(
+                "cycles missed", f"cycles may have gone unseen before cycle {number}; none was counted"
+            )
         elif missed:
-            self._reporter.event("cycles missed", f"{missed} cycles went unseen before cycle {number}, and were counted")
+            self._reporter.event(
+                "cycles missed", f"{missed} cycles went unseen before cycle {number}, and were counted"
+            )
         return self._publish(self._enter(counted, finished.curve, at.wall), at)
 
     def correct(self, finished: FinishedDischarge, from_start: bool, at: Instant) -> list[Cycle]:
@@ -86,7 +88,9 @@ class CellOnTest:
         imported = [StoredCycle(_imported(*row), None, None) for row in rows if math.isfinite(row[1])]
         joined = _rejudged([*imported, *measured], self._settings)
         if jump := next((each.cycle for each in joined if each.cycle.starts_new_cell), None):
-            raise InputError(f"it does not lead up to this cell's {jump.capacity_ah:.4g} Ah: is it another cell's history?")
+            raise InputError(
+                f"it does not lead up to this cell's {jump.capacity_ah:.4g} Ah: is it another cell's history?"
+            )
         self._rewrite(joined)
 
     def _enter(self, counted: CountedCycle, curve: DischargeCurve, wall: float) -> list[Cycle]:

@@ -1,7 +1,7 @@
 """From polls to finished discharges: feeds the cycle detector, minds outages, and says when a discharge is over.
 
-The detector ends a discharge only at the next charge, since a rest may be a pause. That can be days away, so a discharge
-that looks finished is announced after a short wait, and corrected if it goes on after all.
+The detector ends a discharge only at the next charge, since a rest may be a pause. That can be days away, so a
+discharge that looks finished is announced after a short wait, and corrected if it goes on after all.
 """
 
 import logging

@@ -125,7 +125,9 @@ class ForecastQueue:
         return VersionedForecast(Forecast(cycle=cycle, method=self._settings.method, reason=reason))
 
 
-def forecast_life(history: CellHistory, settings: ForecastSettings, version: VersionAddress | None) -> VersionedForecast:
+def forecast_life(
+    history: CellHistory, settings: ForecastSettings, version: VersionAddress | None
+) -> VersionedForecast:
     """Runs in the worker process."""
     if version is None:
         return VersionedForecast(forecast(history, settings))

@@ -58,7 +58,9 @@ class RulMessage(Message):
     ]
     rul_high: Annotated[
         int | None,
-        means("The upper end of the life's interval.", "cycles", metric="rul_high_cycles", entity="Remaining life, high"),
+        means(
+            "The upper end of the life's interval.", "cycles", metric="rul_high_cycles", entity="Remaining life, high"
+        ),
     ]
     soh: Annotated[
         float | None,

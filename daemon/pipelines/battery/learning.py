@@ -1,4 +1,4 @@
-"""The model that the channels of one cell type share: when it is fitted again, from what, and whether that goes live."""
+"""The model that the channels of a cell type share: when it is fitted, from what, and whether it goes live."""
 
 import hashlib
 import math
@@ -14,7 +14,6 @@ from config.schema import Config
 from daemon.core.commands import Command, Outcome, PauseLearning, ResumeLearning
 from daemon.core.ports import Ports, Reporter
 from daemon.core.slot import Comparison, ModelSlot, NewVersion
-from daemon.errors import USER_ERRORS
 from daemon.files.cells import read_references
 from daemon.pipelines.battery.cell import remeasured
 from daemon.pipelines.battery.kind import UNREADABLE
@@ -264,7 +263,9 @@ def fit_type(job: FitJob) -> FitResult:
     errors = errors_on_unseen_cells(candidate, live) if live and not is_withdrawal else None
     span = {"cells": stored[1]["cells"], "still_on_test": len(running)}
     scores = dict(zip(("error", "live_error"), errors or (), strict=False))
-    new = NewVersion("battery", stored[0], stored[1] | meta, job.cause.reason, span, scores, errors and Comparison(*errors))
+    new = NewVersion(
+        "battery", stored[0], stored[1] | meta, job.cause.reason, span, scores, errors and Comparison(*errors)
+    )
     return FitResult(data, problems, new)
 
 

@@ -67,9 +67,10 @@ class BatteryPipeline(Pipeline):
         return self.model.execute(command, self.name)
 
     def status(self) -> list[BatteryStatus]:
-        cycles = self._cell.cycles
+        cycles, fields = self._cell.cycles, self.forecasts.fields()
+        fields["cycle"] = self._cell.history.last_cycle
         status = BatteryStatus(
-            **self.forecasts.fields() | {"cycle": self._cell.history.last_cycle},
+            **fields,
             name=self.name,
             type=self.section.type,
             activity=self._discharges.activity(self._ports.now().mono),
@@ -89,7 +90,9 @@ class BatteryPipeline(Pipeline):
         history = self._cell.history
         shown = np.unique(np.linspace(0, len(history.cycle) - 1, min(len(history.cycle), _CHART_POINTS)).astype(int))
         dots = {"history": shown[history.valid[shown]], "invalid": shown[~history.valid[shown]]}
-        lines = {role: ChartLine(history.cycle[at].tolist(), history.capacity_ah[at].tolist()) for role, at in dots.items()}
+        lines = {
+            role: ChartLine(history.cycle[at].tolist(), history.capacity_ah[at].tolist()) for role, at in dots.items()
+        }
         if band := self.forecasts.latest.forecast.band:
             curves = {"forecast": band.capacity_ah, "low": band.low_ah, "high": band.high_ah}
             lines |= {role: ChartLine(band.cycle.tolist(), curve.tolist()) for role, curve in curves.items()}

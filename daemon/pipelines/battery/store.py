@@ -1,9 +1,8 @@
 """The battery tables of the history. No retention limit touches cells or cycles."""
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -72,7 +71,9 @@ class BatteryStore:
 
     def cells(self, channel: str | None = None) -> list[CellRecord]:
         where, params = ("WHERE channel = ?", (channel,)) if channel else ("", ())
-        return list(map(CellRecord._make, self.history.query(f"SELECT * FROM battery_cells {where} ORDER BY 1, 2", params)))
+        return list(
+            map(CellRecord._make, self.history.query(f"SELECT * FROM battery_cells {where} ORDER BY 1, 2", params))
+        )
 
     def trend(self, cell: CellRecord) -> CellHistory:
         sql = f"SELECT cycle, trend_ah, trend_window_s, valid FROM battery_cycles WHERE {_OF_CELL} ORDER BY cycle"

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.accounting import find_cycles
+from models.cycles.cycle import CycleSettings, Samples
 
 CUTOFF_V = 2.7
 # Open-circuit voltage by state of charge, with a knee near empty.

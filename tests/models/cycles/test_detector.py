@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.accounting import find_cycles
+from models.cycles.cycle import CycleSettings, Samples
 from models.errors import ModelError
 from tests.models.cycles.cells import CUTOFF_V, Cycling, counter, cycles_in
 

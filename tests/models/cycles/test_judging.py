@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from models.cycles.accounting import find_cycles
 from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.history import trend
-from models.cycles.accounting import find_cycles
 from models.life.forecast import ForecastSettings, forecast
 from tests.models.cycles.cells import CUTOFF_V, Cycling, cycles_in, fade
 

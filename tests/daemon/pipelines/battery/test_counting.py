@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 from config.errors import ConfigError
-from config.loader import build_config
 from daemon.core.ports import run_inline
 from daemon.pipelines.battery.discharges import ChannelState
 from daemon.pipelines.battery.kind import CycleMessage, RulMessage
 from daemon.pipelines.battery.store import BatteryStore, export_cycles
-from daemon.storage.history import FILE_NAME, History
-from drivers.reading import Instant, Readings
+from daemon.storage.history import FILE_NAME
 from tests.daemon.pipelines.battery.lab import about
 from tests.models.cycles.cells import Cycling, counter, cycles_in, fade
 
@@ -266,22 +264,25 @@ def test_a_discharge_of_a_few_seconds_is_counted_on_the_hosts_clock(lab, period_
     assert lab.valid_capacities() == about([0.002], 0.01)
 
 
-def test_a_kill_after_any_commit_leaves_each_cycle_and_the_end_of_life_told_exactly_once(lab):
-    """Durable messages are committed with the history, so one that was published before a commit survives with it."""
-    jobs, rows = [], Cycling(step_s=90).cycles(fade(16, per_cycle_ah=0.035)).take()
-    lab.start(worker=lambda *job: jobs.append(job))
-    for part in np.array_split(rows, 200):
+def test_rows_state_and_messages_agree_wherever_a_commit_can_fall(lab):
+    """That is between any two callbacks. Durable messages are committed with the history."""
+
+    def check():
+        assert {row["cycle"] for row in exported(lab)} == {cycle.cycle for cycle in lab.cycles()}
+        (cell,) = store.cells()
+        assert len(lab.events("end of life")) == bool(cell.eol_cycle)
+        for last in store.recent(cell)[-1:]:
+            saved = lab.engine.ports.state.get("channel a", ChannelState)
+            assert saved.discharge.announced_s == last.cycle.discharge.started_s
+
+    jobs = []
+    store = BatteryStore(lab.start(worker=lambda *job: jobs.append(job)).history)
+    for part in np.array_split(Cycling(step_s=90).cycles(fade(17, per_cycle_ah=0.035)).take(), 100):
         lab.play(part, every_s=1.0)
-        while True:
-            assert {row["cycle"] for row in exported(lab)} == {cycle.cycle for cycle in lab.cycles()}
-            assert len(lab.events("end of life")) == bool(BatteryStore(lab.history).cells()[0].eol_cycle)
-            if lab.cycles():
-                state = lab.engine.ports.state.get("channel a", ChannelState).discharge
-                assert state.announced_s == BatteryStore(lab.history).recent(cell)[-1].cycle.discharge.started_s
-            (cell,) = BatteryStore(lab.history).cells()
-            if not jobs:
-                break
+        check()
+        while jobs:
             run_inline(*jobs.pop(0))
+            check()
     assert CycleMessage.durable and RulMessage.durable and len(lab.start().events("end of life")) == 1
 
 

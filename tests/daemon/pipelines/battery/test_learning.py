@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from daemon.core.ports import run_inline
 from daemon.core.commands import PauseLearning, ResumeLearning, Retrain
+from daemon.core.ports import run_inline
 from daemon.pipelines.battery.kind import ImportHistory, NewCell
 from daemon.pipelines.battery.learning import fit_type
 from daemon.pipelines.battery.store import export_misses
