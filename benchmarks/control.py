@@ -103,7 +103,7 @@ def our_loop(plant: Generator, period_s: int, max_step: float, with_frequency: b
 
         def one_second(target: float) -> None:
             if target != loop.control.target:
-                loop.control.set_target(target, loop.now)
+                loop.control.set_target(target)
             loop.run(1)
 
         return score(loop.plant, one_second)

@@ -8,8 +8,8 @@ from daemon.core.ports import Reporter
 if TYPE_CHECKING:
     from models.softsensor.online import OnlineLoop, PlantSample
 
-# An analyser takes up to five minutes to zero itself. Meanwhile it reads nothing or is flagged, and control waits.
-_ZEROING_S = 360.0
+# The time allowed for an analyser to zero itself. Meanwhile it reads zero, holds its reading or is flagged.
+_ZEROING_S = 180.0
 ANALYSER_FAULT = AlarmRule("analyser_fault", "fault", "Analyser fault", _ZEROING_S, 30)
 INPUT_IMPLAUSIBLE = AlarmRule("input_implausible", "fault", "Input implausible", 30, 30)
 # Loss is a mean over about 100 readings, which is its delay.
@@ -23,7 +23,7 @@ RULES = ANALYSER_FAULT, INPUT_IMPLAUSIBLE, OUTPUT_LOSS, LOSS_UNKNOWN, MODEL_REFU
 # The same alarms, for causes that need another delay.
 _ANALYSER_WRONG = ANALYSER_FAULT._replace(raise_after_s=60)
 _INPUT_OUTSIDE = INPUT_IMPLAUSIBLE._replace(raise_after_s=120)
-_DISPUTED_LOSS = OUTPUT_LOSS._replace(raise_after_s=240)
+_DISPUTED_LOSS = OUTPUT_LOSS._replace(raise_after_s=_ZEROING_S)
 
 
 class SensorAlarms:

@@ -246,6 +246,39 @@ def test_a_pause_outlasts_a_restart(tmp_path):
     assert plant.messages[-1].paused == "learning is paused" and plant.kinds() == ["output loss"]
 
 
+def test_a_pause_holds_while_the_model_is_refused(tmp_path):
+    plant = Plant(tmp_path, inputs={"flow": "psu.flow"})
+    plant.send(PauseLearning)
+    plant.section.clear()
+    plant.start()
+    assert plant.run(50)[-1].paused == "learning is paused" and plant.status().samples == 0
+
+
+def test_a_reload_leaves_no_old_setting_and_keeps_what_was_learned(tmp_path):
+    plant = Plant(tmp_path)
+    before, samples = plant.run(60)[-1], plant.status().samples
+    plant.link["timeout_s"] = 20
+    plant.reload()
+    assert plant.run(1)[0].valid_for_s == 23 > before.valid_for_s
+    plant.time += 15
+    plant.engine.tick()
+    assert plant.messages[-1].estimate is not None
+    plant.section |= {"tolerance": 9.0, "retrain_after": 70, "analyser_lag_s": 5.0, "method": "paper"}
+    plant.reload()
+    status = plant.status()
+    assert (status.tolerance, status.retrain_after, status.lag_s, status.method) == (9, 70, 5, "paper")
+    assert status.samples >= samples > 50
+
+
+def test_a_first_training_that_the_worker_gave_up_on_is_tried_again(tmp_path):
+    plant, failures = Plant(tmp_path, trained=False, analyser_lag_s=0.0, retrain_after=100), []
+    working, plant.worker = plant.worker, lambda work, done, failed: failures.append(failed(OSError("it died")))
+    plant.run(150)
+    assert len(failures) == 1
+    plant.worker = working
+    assert plant.run(100)[-1].model_version == 1
+
+
 def test_a_failed_training_or_a_damaged_file_does_not_stop_the_estimates(tmp_path):
     plant = Plant(tmp_path, jumping=False)
     plant.generator.loss = 0.15

@@ -1,0 +1,91 @@
+"""The ozone pipeline and its control give what release 0.1.0 gave, apart from the differences stated here."""
+
+import json
+from itertools import groupby
+
+import pytest
+
+from daemon.core.engine import Engine
+from daemon.core.messages import encode_json
+from daemon.registry import load_config
+from daemon.storage.history import FILE_NAME, History
+from drivers.reading import Instant, Readings
+from tests.released.compare import compare
+from tests.released.scenario import play, released
+
+
+class EngineDaemon:
+    def __init__(self, config_path, recording, prognosd):
+        self._config_path, self._recording, self._prognosd = config_path, recording, prognosd
+
+    def start(self, wall, mono):
+        self._now = Instant(wall, mono)
+        self._history = History(self._config_path.parent / "state" / FILE_NAME)
+        self._engine = Engine(self._history, lambda: self._now, self._publish, write=self._write)
+        self._engine.pipelines.apply(load_config(self._config_path))
+
+    def poll(self, device, values, faults, wall, mono):
+        self._now = Instant(wall, mono)
+        self._engine.pipelines.on_readings(Readings(device, self._now, values, faults))
+
+    def tick(self, wall, mono):
+        self._now = Instant(wall, mono)
+        self._engine.tick()
+
+    def command(self, payload, wall, mono):
+        self._engine.commands.receive(payload, retained=False)
+
+    def stop(self, wall, mono):
+        self._engine.pipelines.close()
+        self._history.close()
+
+    def cli(self, *words):
+        return self._prognosd(*words)[1]
+
+    def _publish(self, name, message, at):
+        self._recording.publish(message.topic.format(name=name), json.loads(encode_json(message)), at.wall)
+
+    def _write(self, point, value, done):
+        done(self._recording.write(point, value), None)
+
+
+@pytest.fixture
+def recordings(tmp_path, prognosd):
+    return lambda part: (released(part), play(part, tmp_path, lambda *given: EngineDaemon(*given, prognosd)))
+
+
+def test_estimates_learning_and_commands_are_as_released(recordings):
+    old, new = recordings("ozone")
+    assert compare(old, new, ignore=["events.message", "replies.message"]) == []
+    reworded = [
+        was["message"]
+        for topic in ("events", "replies")
+        for was, now in zip(old["published"][topic], new["published"][topic], strict=True)
+        if was["message"] != now["message"]
+    ]
+    # The model slot names the live version, an alarm's end has one wording, and a kind of pipeline has one noun.
+    assert set(reworded) <= {
+        "unpin: no version is pinned",
+        "no version is pinned",
+        "output is back to 100% of commissioning",
+        "there is no battery or generator named 'gen9'",
+    }
+    # The analyser's freeze and its absence are both shorter than a zeroing may be.
+    assert alarm_changes(new) == [("output_loss", True), ("output_loss", False)]
+
+
+def test_advice_and_writes_are_as_released(recordings):
+    old, new = recordings("control")
+    # The hold after an operator's move is now an alarm too, which has events of its own.
+    assert alarm_changes(new) == [("control_held", True), ("control_held", False)]
+    events = new["published"]["events"]
+    events[:] = [event for event in events if event["kind"] not in ("alarm", "alarm cleared")]
+    assert compare(old, new) == []
+
+
+def alarm_changes(recording):
+    """An active alarm is sent again after a restart, and when its text changes."""
+    sent = [
+        alarm for topic, alarms in recording["published"].items() if topic.startswith("alarms/") for alarm in alarms
+    ]
+    return [change for change, _ in groupby((alarm["code"], alarm["active"]) for alarm in sent)]
