@@ -44,6 +44,7 @@ def build_config(document: Document, folder: Path, schema: type[Config] = Config
             _replace(document, key, str(folder / text))
     config = convert(document, schema)
     _check_serial_ports(config)
+    _check_libraries(config)
     for name, device in config.devices.items():
         _check_device(config, device, ("devices", name))
     for key, reference in references:
@@ -74,6 +75,16 @@ def _check_serial_ports(config: Config) -> None:
             if owner != name:
                 cause = f"links.{owner} is on the same serial port; put all the devices of a line on one link"
                 raise key_error(("links", name, "url"), cause)
+
+
+def _check_libraries(config: Config) -> None:
+    owners: dict[str, str] = {}
+    # Those that name a library come last, so that the error points at a key that is in the file.
+    for name, section in sorted(config.ozone.items(), key=lambda item: item[1].library is not None):
+        folder = os.path.realpath(Path(config.state_dir, section.library_folder(name)))
+        if (owner := owners.setdefault(folder, name)) != name:
+            cause = f"ozone.{owner} uses the same folder, and each would overwrite the other's model; give each its own"
+            raise key_error(("ozone", name, "library"), cause)
 
 
 def _check_device(config: Config, device: Device, key: Key) -> None:

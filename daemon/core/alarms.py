@@ -66,9 +66,12 @@ class AlarmBoard:
             if alarm and alarm.message != (text := "; ".join(problems.values())):
                 self.active[key] = replace(alarm, message=text)
                 self._unsent.add(key)
-        elif key not in self._pending:
+        else:
+            # A graver cause, whose rule has a shorter delay, does not wait out that of an earlier one.
             now, delay_s = self._now(), rule.clear_after_s if alarm else rule.raise_after_s
-            self._pending[key] = _Pending(rule, now, now.mono + delay_s)
+            pending = self._pending.get(key)
+            if pending is None or now.mono + delay_s < pending.due_mono:
+                self._pending[key] = _Pending(rule, pending.began if pending else now, now.mono + delay_s)
             if not delay_s:
                 self._turn_over(key)
 

@@ -42,7 +42,8 @@ class Replay:
 
     def samples(self, rows: Iterable[Floats], delay: int) -> Iterator[PlantSample]:
         """Each row's sample, once `loop` has taken it."""
-        self._rehearse(delay)
+        if len(self._rehearsal):
+            self._rehearse(delay)
         return self._step_through((row.tolist() for row in rows), delay)
 
     def run(self, job: Callable[[], T], done: Callable[[T | None], None]) -> None:

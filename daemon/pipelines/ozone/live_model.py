@@ -59,7 +59,7 @@ class LiveModel:
         self._settings = LearningSettings(
             section.method, section.tolerance, section.retrain_after, section.analyser_lag_s
         )
-        self._valid_for_s, self._saves = valid_for_s, SavePolicy(burst=10, every_s=1800)
+        self._valid_for_s, self._saves = valid_for_s, SavePolicy(burst=8, every_s=1800)
         self.retrainings = self.rejections = 0
         library = Library(
             Path(config.state_dir) / section.library_folder(reporter.name), int(config.storage.library_mb * 1e6)

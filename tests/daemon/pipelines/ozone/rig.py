@@ -49,6 +49,7 @@ class Rig:
     def reload(self):
         self.config = self.make_config()
         self.engine.pipelines.apply(self.config)
+        self.history.commit()
 
     def close(self):
         self.engine.pipelines.close()
