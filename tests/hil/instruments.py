@@ -2,6 +2,8 @@
 
 from drivers.sim.instrument import Instrument
 
+FIRST_COUNT = 3  # two reads prove that a new connection is in step
+
 
 class Counter(Instrument):
     """Register 0 counts the polls, so that a subscriber can tell exactly what is missing."""

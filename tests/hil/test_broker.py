@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.hil.instruments import counter_sections
+from tests.hil.instruments import FIRST_COUNT, counter_sections
 from tests.hil.rig import wait_until
 
 VALUES = "devices/meter/values"
@@ -40,7 +40,7 @@ def test_it_polls_with_the_broker_down_and_delivers_everything_later(
     subscriber.wait_for(VALUES, lambda payload: payload["values"]["count"] > polled + 10)
     payloads = subscriber.payloads(VALUES)
     assert [payload["seq"] for payload in payloads] == list(range(1, len(payloads) + 1))
-    assert counts(subscriber)[: polled - 1] == list(range(1, polled))
+    assert counts(subscriber)[: polled - FIRST_COUNT] == list(range(FIRST_COUNT, polled))
     assert len({payload["stream"] for payload in payloads}) == 1
     assert daemon.log().count("is offline, so messages are queued") == 1
     assert daemon.cli("status").returncode == 0
@@ -65,7 +65,7 @@ def test_a_reload_and_a_kill_during_the_drain_lose_nothing(make_broker, make_dae
     copies = {}
     for payload in subscriber.payloads(VALUES):
         assert copies.setdefault(payload["seq"], payload) == payload
-    assert set(counts(subscriber)) >= set(range(1, queued + 1))
+    assert set(counts(subscriber)) >= set(range(FIRST_COUNT, queued + 1))
     assert len(subscriber.payloads(VALUES)) - len(copies) <= 1000
 
 
@@ -106,7 +106,7 @@ def test_a_frozen_broker_is_noticed_and_nothing_is_lost(broker, make_daemon, sub
     finally:
         broker.process.send_signal(signal.SIGCONT)
     polled = meter.cycler.polls
-    wait_until(lambda: set(counts(subscriber)) >= set(range(1, polled + 10)))
+    wait_until(lambda: set(counts(subscriber)) >= set(range(FIRST_COUNT, polled + 10)))
 
 
 def test_a_denied_topic_is_counted_and_set_aside_and_blocks_nothing(

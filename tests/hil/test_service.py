@@ -17,7 +17,7 @@ from drivers.sim import sections
 from drivers.sim.bench import Bench
 from drivers.sim.cycler import Cycler
 from tests.hil import rig
-from tests.hil.instruments import counter_sections
+from tests.hil.instruments import FIRST_COUNT, counter_sections
 from tests.hil.rig import free_port, wait_until
 
 VALUES = "devices/meter/values"
@@ -124,7 +124,7 @@ def test_a_disk_that_refuses_stops_neither_polling_nor_delivery(make_broker, sub
     subscriber = subscribe(broker.start().port)
     daemon.process.send_signal(signal.SIGCONT)
     values = subscriber.wait_for_count(VALUES, meter.cycler.polls + 20)
-    assert [payload["values"]["count"] for payload in values] == list(range(1, len(values) + 1))
+    assert [payload["values"]["count"] for payload in values] == list(range(FIRST_COUNT, len(values) + FIRST_COUNT))
     assert "cannot write" in subscriber.wait_for("events", lambda event: event["kind"] == "storage failing")["message"]
     resource.prlimit(pid, limit, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
     wait_until(lambda: not daemon.status()["faults"], 60)
