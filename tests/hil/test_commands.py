@@ -72,8 +72,8 @@ def test_bad_commands_get_a_reason_and_do_nothing(daemon, subscriber):
         (new_cell("3", "a/b"), "cell_id"),
         (new_cell("4", "x") | {"celid": 1}, "celid"),
         (new_cell("5", "x" * 5000), "at most 4096 bytes"),
-        (new_cell("6", "x") | {"name": "cell9"}, "no battery or generator named 'cell9'"),
-        ({"id": "7", "command": "set_target", "name": "cell1", "value": 1}, "not under control"),
+        (new_cell("6", "x") | {"name": "cell9"}, "no cell or generator named 'cell9'"),
+        ({"id": "7", "command": "set_target", "name": "cell1", "value": 1}, "does not take set_target"),
         ({"id": "8", "command": "rollback", "name": "cell1"}, "library"),
     ]:
         reply = reply_to(subscriber, command)
@@ -103,5 +103,6 @@ def test_mqtt_commands_are_off_by_default_and_the_command_line_works_regardless(
     assert json.loads(subprocess.run([*PROGNOSD, *words], capture_output=True, check=True).stdout)["ok"]
     assert cell(daemon)["cell_id"] == "local"
     refused = daemon.cli("send", "lab-value", "cell1", "150", "2027-01-01T10:00")
-    assert (refused.returncode, refused.stderr) == (2, "prognosd: batteries/cell1 is not a generator\n")
+    assert refused.returncode == 2
+    assert refused.stderr == "prognosd: batteries/cell1 is a cell, which does not take lab_value\n"
     assert not subscriber.payloads("replies")

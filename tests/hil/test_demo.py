@@ -49,6 +49,7 @@ def test_it_tells_the_whole_story_and_ctrl_c_leaves_nothing_running(tmp_path):
     assert "http://127.0.0.1:" in story
     assert errors_in(clean)[-1] < max(errors) / 2 and errors[-1] < max(errors) / 3
     assert any("ozone/gen1 retrained" in line for line in fouling)
+    assert re.search("ALARM +ozone/gen1 output_loss", story) and not re.search("EVENT.*below commissioning", story)
     lives = lives_in([story])
     assert lives[-1] < lives[0] / 2
     wait_until(lambda: not processes_using(tmp_path), 5, "the demo's processes to end")

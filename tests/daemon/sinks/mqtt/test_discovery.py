@@ -8,7 +8,7 @@ import pytest
 from daemon.core.alarms import STORAGE
 from daemon.core.messages import Alarm, DeviceStatus, DeviceValues
 from daemon.core.pipeline import Subject
-from daemon.pipelines.battery.messages import CycleMessage, RulMessage
+from daemon.pipelines.battery.kind import CycleMessage, RulMessage
 from daemon.registry import pipeline_kinds
 from daemon.sinks.mqtt.discovery import discovery_messages
 

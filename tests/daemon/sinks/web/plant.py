@@ -12,7 +12,7 @@ from daemon.core.sink import SinkPorts
 from daemon.core.sources import DeviceSummary
 from daemon.core.status import Chart, ChartLine, RecentEvent, Status
 from daemon.core.tasks import cancel
-from daemon.pipelines.battery.status import BatteryStatus
+from daemon.pipelines.battery.kind import BatteryStatus
 from daemon.pipelines.ozone.messages import ControlStatus, OzoneStatus
 from daemon.sinks.mqtt.status import BrokerStatus, OutboxStatus
 from daemon.sinks.web.sink import WebSink
@@ -106,6 +106,7 @@ def status(cells=3):
         rejections=0,
         loss=0.04,
         lag_s=12.0,
+        valid_for_s=3.0,
     )
     control = ControlStatus(
         name="gen1",
@@ -119,6 +120,7 @@ def status(cells=3):
         present={},
         departure=None,
         writes=3,
+        valid_for_s=3.0,
     )
     return Status(
         site="plant1",

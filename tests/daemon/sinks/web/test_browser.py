@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from daemon.pipelines.battery.status import BatteryStatus
+from daemon.pipelines.battery.kind import BatteryStatus
 from tests.daemon.sinks.web import plant
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
