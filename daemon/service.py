@@ -17,7 +17,7 @@ from daemon.core.alarms import INTERNAL, STORAGE, SYSTEM
 from daemon.core.clock import Clock
 from daemon.core.engine import Engine
 from daemon.core.local_server import LocalServer
-from daemon.core.pipeline import Subject
+from daemon.core.pipeline import Subject, writable_points
 from daemon.core.ports import Executors
 from daemon.core.sink import SinkPorts
 from daemon.core.sinks import Sinks
@@ -156,7 +156,7 @@ class Service:
         pipelines.apply(config)
         self._config = config
         self._housekeeping.history_days = config.storage.history_days
-        await self._sources.apply(config, {point for each in pipelines.running.values() for point in each.writable})
+        await self._sources.apply(config, writable_points(pipelines.kinds, config))
         group, _, name = SYSTEM.partition("/")
         system = Subject(group, name, name, (), (STORAGE, WORKER, INTERNAL, *self._sinks.alarm_rules()))
         subjects = [system, *self._sources.subjects(), *pipelines.subjects()]

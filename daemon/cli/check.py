@@ -8,7 +8,8 @@ from config.cautions import cautions
 from config.service import Mqtt
 from daemon.cli.options import add_config_option
 from daemon.cli.output import add_json_option, cell_text, print_record
-from daemon.registry import load_config
+from daemon.core.pipeline import writable_points
+from daemon.registry import load_config, pipeline_kinds
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +25,11 @@ def run(args: argparse.Namespace) -> int:
         "links": len(config.links),
         "devices": len(config.devices),
         "points": sum(len(device.points) for device in config.devices.values()),
-        "batteries": len(config.batteries),
-        "generators": len(config.ozone),
     }
-    writes = sorted(point for ozone in config.ozone.values() if ozone.control for point in ozone.control.writable())
+    kinds = pipeline_kinds()
+    for group, kind in kinds.items():  # a group whose name is no plural is counted by its noun
+        counts[group if group.endswith("s") else f"{kind.noun}s"] = len(getattr(config, group))
+    writes = sorted(writable_points(kinds, config))
     hints = list(cautions(config))
     if args.json:
         print_record({"ok": True, "site": config.site, **counts, "writes": writes, "hints": hints}, as_json=True)

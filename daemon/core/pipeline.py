@@ -23,7 +23,6 @@ class Pipeline:
     """Watches one thing, such as a cell or a generator."""
 
     devices: frozenset[str] = frozenset()  # whose readings it wants
-    writable: frozenset[str] = frozenset()  # the only points that it may write
     unit: str | None = None  # of the fields that are in its own unit
     valid_for_s: float | None = None  # how long one of its messages can be believed, if not until the next
 
@@ -63,6 +62,7 @@ class PipelineKind(NamedTuple):
     statuses: tuple[type[PartStatus], ...] = ()
     exports: Mapping[str, Callable[[History], Export]] = {}
     model_checks: Mapping[str, Callable[[Any], object]] = {}  # by a library's kind: raises ModelError on a bad version
+    writable: Callable[[Any], Iterable[str]] = lambda _: ()  # the only points that one with this section may write
 
 
 class Subject(NamedTuple):
@@ -75,6 +75,11 @@ class Subject(NamedTuple):
     alarms: tuple[AlarmRule, ...]
     unit: str | None = None
     valid_for_s: float | None = None
+
+
+def writable_points(kinds: Mapping[str, PipelineKind], config: Config) -> set[str]:
+    sections = [(kind, section) for group, kind in kinds.items() for section in getattr(config, group).values()]
+    return {point for kind, section in sections for point in kind.writable(section)}
 
 
 def each(make: Callable[[str, Config, Ports], Pipeline]) -> Build:

@@ -43,4 +43,5 @@ KIND = PipelineKind(
         "writes": store.export_writes,
     },
     model_checks={"ozone": lazy("models.softsensor.stored:model_from")},
+    writable=lambda section: section.control.writable() if section.control else (),
 )

@@ -41,9 +41,7 @@ class OzonePipeline(Pipeline):
         self._latest = self._without_estimate("nothing has been read yet")
         self._published_mono = 0.0
         self.control = Controller(config, ports, self._reporter, self.live, self._log) if section.control else None
-        if section.control:
-            self.writable = section.control.writable()
-        else:  # it may have been taken out of the config
+        if not section.control:  # it may have been taken out of the config
             self._reporter.check(CEILING, None)
             self._reporter.check(CONTROL_HELD, None)
 
