@@ -10,10 +10,12 @@ from contextlib import closing
 
 import pytest
 
+from daemon.core.engine import Engine
 from daemon.errors import InputError
 from daemon.registry import load_config
 from daemon.storage import migration
 from daemon.storage.history import FORMAT_VERSION, History
+from drivers.reading import Instant, Readings
 from tests.daemon.disk_full import disk_that_refuses
 from tests.hil.conftest import broker, make_broker, subscribe  # noqa: F401
 from tests.hil.rig import Daemon, free_port, wait_until
@@ -98,6 +100,24 @@ def test_a_hold_is_carried_over_even_when_the_history_is_lost(tmp_path):
     assert "control ozone/gen1" in contents(tmp_path / "state" / "history.sqlite")[2]
 
 
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_discharge_that_was_under_way_at_the_upgrade_is_finished(tmp_path, number):
+    config, discharge = unpack(tmp_path, broker_port=1, device_port=1), expected()["discharges"][f"cell{number}"]
+    migrate(config)
+    sent, now = [], Instant(expected()["status"]["wall"], 0.0)
+    engine = Engine(
+        History(tmp_path / "state" / "history.sqlite"), lambda: now, lambda *message: sent.append(message[1])
+    )
+    engine.pipelines.apply(load_config(config))
+    for sample in discharge["samples"] + discharge["samples"][-1:] * 20:
+        now = Instant(now.wall + 0.5, now.mono + 0.5)
+        values = dict(zip((f"{point}{number}" for point in ("clock", "voltage", "current")), sample, strict=True))
+        engine.pipelines.on_readings(Readings("cycler", now, values, {}))
+        engine.tick()
+    (cycle,) = (message for message in sent if message.topic.endswith("/cycle"))
+    assert {field: getattr(cycle, field) for field in discharge["cycle"]} == pytest.approx(discharge["cycle"], rel=1e-3)
+
+
 def test_the_daemon_goes_on_from_all_that_the_release_stored(tmp_path, broker, subscribe, prognosd):  # noqa: F811
     daemon, old = Daemon(tmp_path, broker.port), expected()
     config = unpack(tmp_path, broker_port=broker.port, device_port=free_port())
@@ -118,14 +138,24 @@ def test_the_daemon_goes_on_from_all_that_the_release_stored(tmp_path, broker, s
         wait_until(
             lambda: daemon.status()["outbox"]["delivered"] > len(hashes) and len(subscriber.received) > len(hashes)
         )
-        wait_until(lambda: all(cell["rul_cycles"] is not None for cell in daemon.status()["batteries"].values()))
+        wait_until(lambda: all(cell["soh"] for cell in daemon.status()["batteries"].values()))
         status = daemon.status()
     finally:
         assert daemon.stop() == 0
     received = [hashlib.sha256(each.payload).hexdigest() for each in subscriber.received]
     assert [each for each in received if each in set(hashes)] == hashes
     kept = {
-        "batteries": ("cell_id", "cycle", "capacity_ah", "soh", "model_version", "pinned", "learning", "misses"),
+        "batteries": (
+            "cell_id",
+            "cycle",
+            "capacity_ah",
+            "soh",
+            "rul_cycles",
+            "model_version",
+            "pinned",
+            "learning",
+            "misses",
+        ),
         "ozone": ("model_version", "pinned", "samples", "misses", "loss", "lag_s"),
         "control": ("target", "hold", "needs_resume"),
     }
