@@ -115,7 +115,7 @@ def test_a_discharge_that_was_under_way_at_the_upgrade_is_finished(tmp_path, num
         engine.pipelines.on_readings(Readings("cycler", now, values, {}))
         engine.tick()
     (cycle,) = (message for message in sent if message.topic.endswith("/cycle"))
-    assert {field: getattr(cycle, field) for field in discharge["cycle"]} == pytest.approx(discharge["cycle"], rel=1e-3)
+    assert {field: getattr(cycle, field) for field in discharge["cycle"]} == pytest.approx(discharge["cycle"])
 
 
 def test_the_daemon_goes_on_from_all_that_the_release_stored(tmp_path, broker, subscribe, prognosd):  # noqa: F811
