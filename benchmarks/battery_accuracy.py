@@ -12,7 +12,7 @@ from models.life.backtest import Backtest, BacktestScore, CellBacktest, mean_sco
 from models.life.distribution import LifePrior
 from models.life.experiment import repeat
 from models.life.forecast import ForecastSettings
-from models.life.references import fit_references
+from models.life.reference_set import ReferenceSet
 
 LARGE = ("severson", "xjtu", "tju-nca")
 # Untuned baselines under the same protocol, measured once and not in this run.
@@ -82,9 +82,8 @@ def _without_references(scores: Mapping[str, BacktestScore]) -> Iterator[Row]:
 def _with_wrong_references(scored: CellSet, other: CellSet, prior: LifePrior) -> BacktestScore:
     """The references are scaled to the same threshold, so that only their curves give them away."""
     scale, settings = scored.eol_ah / other.eol_ah, ForecastSettings(scored.eol_ah)
-    model = fit_references(
-        [replace(cell, capacity_ah=scale * cell.capacity_ah) for cell in other.cells], scored.eol_ah, prior=prior
-    )
+    scaled = [replace(cell, capacity_ah=scale * cell.capacity_ah) for cell in other.cells]
+    model = ReferenceSet(scaled, scored.eol_ah, prior=prior).model()
     lives = Backtest(scored.cells, settings, use_references=False).lives
     return mean_score(
         [CellBacktest.of(scored.cells[index], life, settings, model, prior) for index, life in lives.items()]

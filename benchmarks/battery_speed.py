@@ -17,9 +17,9 @@ from models.cycles.cycle import CycleSettings
 from models.cycles.history import CellHistory, regular_capacity
 from models.learning.learners import GENETIC, NODES, ga_elm
 from models.learning.network import Network
-from models.life.forecast import ForecastSettings, forecast
+from models.life.forecast import ForecastSettings
 from models.life.paper import extrapolate
-from models.life.references import fit_references
+from models.life.reference_set import ReferenceSet
 
 SEEDS = 9
 
@@ -28,9 +28,9 @@ def measure() -> Iterator[Row]:
     yield _search()
     rng = np.random.default_rng(0)
     *references, cell = (_cell_of_1000_cycles(rng) for _ in range(61))
-    fit_s = _median_seconds(partial(fit_references, references, 1.0), 3)
+    fit_s = _median_seconds(lambda: ReferenceSet(references, 1.0).model(), 3)
     yield Row("Fit 60 references of 1,000 cycles", f"{fit_s:.2f} s", target="2 s", met=fit_s <= 2)
-    one = partial(forecast, cell.until(800), ForecastSettings(1.0), fit_references(references, 1.0))
+    one = partial(ReferenceSet(references, 1.0).forecast, cell.until(800), ForecastSettings(1.0))
     forecast_ms = 1000 * _median_seconds(one, 50)
     yield Row("One forecast from them, at cycle 800", f"{forecast_ms:.1f} ms", target="10 ms", met=forecast_ms <= 10)
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from models.cycles.cycle import Cycle, CycleSettings, FinishedDischarge, Samples
+from msgspec.structs import replace
+
+from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve, FinishedDischarge, Samples
 from models.cycles.detector import CycleDetector
+from models.cycles.history import CellHistory
 from models.cycles.judging import LASTING_CYCLES, WRONG_SIGN, CycleJudge, UsualDischarge, has_reached, voltage_rose
 from models.cycles.missed import Outage, missed_cycles
 from models.errors import ModelError
@@ -29,6 +32,14 @@ class CountedCycle(NamedTuple):
     may_follow_unseen: bool = False  # cycles may have gone unseen before it, and could not be counted
     is_new_normal: bool = False  # the conditions of the revised ones have lasted
     swapped_at: int | None = None  # the old number of the first revised one, which is now cycle 1 of another cell
+
+
+class StoredCycle(NamedTuple):
+    """All that it takes to measure and judge a cycle again."""
+
+    cycle: Cycle
+    curve: DischargeCurve | None
+    wall: float | None  # None for an imported cycle
 
 
 class CycleAccounting:
@@ -104,6 +115,53 @@ def find_cycles(chunks: Iterable[Samples], settings: CycleSettings, last_cycle: 
     if detector.falling_charges and not cycles:
         raise WrongSignError(f"the voltage falls while the current is not {settings.discharge_sign}: {WRONG_SIGN}")
     return cycles
+
+
+def after_import(earlier: CellHistory, stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
+    """`earlier` takes the place of any earlier import, and the measured cycles are numbered on from it."""
+    if not earlier.valid.any():
+        raise ModelError("it holds no valid cycle")
+    measured = [each for each in stored if each.wall is not None]
+    shift = earlier.last_cycle + 1 - measured[0].cycle.cycle if measured else 0
+    renumbered = [each._replace(cycle=replace(each.cycle, cycle=each.cycle.cycle + shift)) for each in measured]
+    rows = zip(*(column.tolist() for column in earlier.columns), strict=True)
+    imported = [StoredCycle(_imported(*row), None, None) for row in rows if math.isfinite(row[1])]
+    result = _rejudged([*imported, *renumbered], settings)
+    if jump := next((each.cycle for each in result if each.cycle.starts_new_cell), None):
+        raise ModelError(f"it does not lead up to this cell's {jump.capacity_ah:.4g} Ah: is it another cell's history?")
+    return result
+
+
+def remeasured(stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
+    """The same cell to new settings. Imported cycles that no longer join up with the others leave the trend."""
+    result = _rejudged(stored, settings)
+    for index, each in enumerate(result):
+        if each.cycle.starts_new_cell:
+            each.cycle.starts_new_cell = False
+            for earlier, _, _ in result[:index]:
+                earlier.kind, earlier.window_scale = "unusual", None
+                earlier.reason = "does not join the later cycles at the present cutoff"
+    return result
+
+
+def _rejudged(stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
+    """Cycles without a curve, such as imported ones, stay as they are."""
+    judge, result = CycleJudge(settings.cutoff_v), []
+    for cycle, curve, wall in stored:
+        if curve and cycle.discharge:
+            cycle = Cycle.measure(cycle.cycle, FinishedDischarge(cycle.discharge, curve), settings, cycle.missed_before)
+            judge.add(cycle)
+        else:
+            judge.recent.append(cycle)
+        result.append(StoredCycle(cycle, curve, wall))
+    return result
+
+
+def _imported(number: int, capacity_ah: float, window_time_s: float, valid: bool) -> Cycle:
+    cycle = Cycle(number, capacity_ah, None if math.isnan(window_time_s) else window_time_s)
+    if not (valid and capacity_ah > 0):
+        cycle.kind, cycle.reason = "partial", "imported as not valid"
+    return cycle
 
 
 def _discharges(detector: CycleDetector, chunks: Iterable[Samples]) -> Iterator[FinishedDischarge]:

@@ -25,8 +25,8 @@ SCATTERS = 5.0
 PARTIAL = 0.85
 STEADY = 0.07
 # Two instruments agree on one cell's capacity within this share, and on its scatter within this share of that scatter.
-_SAME_CAPACITY, _SAME_SCATTER = 0.01, 0.2
-_ROUNDING = 1e-6
+_SAME_CAPACITY, _SAME_SCATTER = 0.01, 0.05
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -68,8 +68,9 @@ class CellHistory:
         gap = np.abs(ours - theirs).max(initial=0)
         if gap > _SAME_CAPACITY or len(ours) < LEAST_CYCLES:
             return False
-        scatter, unshared = (np.median(np.abs(np.diff(each, 2))) for each in (ours, ours - theirs))
-        return bool(gap < _ROUNDING or max(unshared, 10 * _ROUNDING) < _SAME_SCATTER * scatter)
+        # Neighbours on one cycler share much of their scatter, and most of their spikes.
+        scatter, unshared = np.median(np.abs(np.diff(ours, 2))), np.abs(np.diff(ours - theirs, 2)).mean()
+        return bool(gap < _ROUNDING or max(unshared, _ROUNDING / 10) < _SAME_SCATTER * scatter)
 
     def updated(self, cycles: Sequence[Cycle]) -> "CellHistory":
         """With these cycles added, or in the place of those with their numbers."""

@@ -20,7 +20,7 @@ HALVED_FROM = 10
 ALPHA = 0.2
 # Prognostic horizon: from then on, the forecast end of life stays within this share of the true life.
 HORIZON_TOLERANCE = 0.1
-# A candidate is tried on this many new cells at most and as many old ones, in this many folds. That bounds the time.
+# To bound the time, a candidate is tried on at most this many new cells and as many old, each in this many folds.
 TRIAL_CELLS, TRIAL_FOLDS = 6, 3
 
 
@@ -111,13 +111,13 @@ def errors_on_unseen_cells(candidate: ReferenceSet, live: ReferenceSet) -> tuple
     new = [(cell, life) for cell, life, is_old in failed if not is_old]
     # A version that was stored without its cells cannot be fitted without one of them.
     old = [(cell, life) for cell, life, is_old in failed if is_old and live.cells]
-    scored = [each for group in (new, old) for each in group[:: -(-len(group) // TRIAL_CELLS) or 1]]
-    totals = np.zeros(2)
-    for fold in filter(None, (scored[start::TRIAL_FOLDS] for start in range(TRIAL_FOLDS))):
+    new, old = (group[:: -(-len(group) // TRIAL_CELLS) or 1] for group in (new, old))
+    totals, count = np.zeros(2), len(new) + len(old)
+    for fold in filter(None, (group[start::TRIAL_FOLDS] for group in (new, old) for start in range(TRIAL_FOLDS))):
         for side, references in enumerate((candidate, live)):
             model = references.model(without=[cell for cell, _ in fold])
             totals[side] += sum(CellBacktest.of(*each, settings, model, None).score().error for each in fold)
-    return None if totals[0] == totals[1] else (float(totals[0] / len(scored)), float(totals[1] / len(scored)))
+    return None if totals[0] == totals[1] else (float(totals[0] / count), float(totals[1] / count))
 
 
 def mean_score(trials: Sequence[CellBacktest]) -> BacktestScore:

@@ -7,12 +7,11 @@ from functools import cached_property
 from daemon.core.ports import Reporter
 from daemon.errors import InputError
 from daemon.pipelines.battery.kind import CycleMessage
-from daemon.pipelines.battery.store import BatteryStore, CellRecord, StoredCycle
+from daemon.pipelines.battery.store import BatteryStore, CellRecord
 from drivers.reading import Instant
-from models.cycles.accounting import CountedCycle, CycleAccounting
+from models.cycles.accounting import CountedCycle, CycleAccounting, StoredCycle, after_import, remeasured
 from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve, FinishedDischarge
 from models.cycles.history import CellHistory, trend
-from models.cycles.judging import CycleJudge
 from models.cycles.missed import Outage
 
 # A correction is worth publishing from this size.
@@ -74,24 +73,10 @@ class CellOnTest:
         self._store.put_cell(self.record)
 
     def import_earlier(self, earlier: CellHistory) -> None:
-        """`earlier` takes the place of any earlier import, and the measured cycles are numbered on from it."""
-        if not earlier.valid.any():
-            raise InputError("it holds no valid cycle")
         self._store.history.commit()
         if fault := self._store.history.fault:
             raise InputError(fault)
-        measured = [each for each in self._store.cycles(self.record) if each.wall is not None]
-        shift = earlier.last_cycle + 1 - measured[0].cycle.cycle if measured else 0
-        for each in measured:
-            each.cycle.cycle += shift
-        rows = zip(*(column.tolist() for column in earlier.columns), strict=True)
-        imported = [StoredCycle(_imported(*row), None, None) for row in rows if math.isfinite(row[1])]
-        joined = _rejudged([*imported, *measured], self._settings)
-        if jump := next((each.cycle for each in joined if each.cycle.starts_new_cell), None):
-            raise InputError(
-                f"it does not lead up to this cell's {jump.capacity_ah:.4g} Ah: is it another cell's history?"
-            )
-        self._rewrite(joined)
+        self._rewrite(after_import(earlier, self._store.cycles(self.record), self._settings))
 
     def _enter(self, counted: CountedCycle, curve: DischargeCurve, wall: float) -> list[Cycle]:
         cycle, cycles = counted.cycle, [*counted.revised, counted.cycle]
@@ -134,38 +119,6 @@ class CellOnTest:
     def _go_on_from(self, stored: Sequence[StoredCycle], history: CellHistory) -> None:
         self.cycles, self.history = CycleAccounting(self._settings, [each.cycle for each in stored]), history
         self.last_wall = stored[-1].wall if stored else None
-
-
-def remeasured(stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
-    """The same cell to new settings. Imported cycles that no longer join up with the others leave the trend."""
-    result = _rejudged(stored, settings)
-    for index, each in enumerate(result):
-        if each.cycle.starts_new_cell:
-            each.cycle.starts_new_cell = False
-            for earlier, _, _ in result[:index]:
-                earlier.kind, earlier.window_scale = "unusual", None
-                earlier.reason = "does not join the later cycles at the present cutoff"
-    return result
-
-
-def _rejudged(stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
-    """Cycles without a curve, such as imported ones, stay as they are."""
-    judge, result = CycleJudge(settings.cutoff_v), []
-    for cycle, curve, wall in stored:
-        if curve and cycle.discharge:
-            cycle = Cycle.measure(cycle.cycle, FinishedDischarge(cycle.discharge, curve), settings, cycle.missed_before)
-            judge.add(cycle)
-        else:
-            judge.recent.append(cycle)
-        result.append(StoredCycle(cycle, curve, wall))
-    return result
-
-
-def _imported(number: int, capacity_ah: float, window_time_s: float, valid: bool) -> Cycle:
-    cycle = Cycle(number, capacity_ah, None if math.isnan(window_time_s) else window_time_s)
-    if not (valid and capacity_ah > 0):
-        cycle.kind, cycle.reason = "partial", "imported as not valid"
-    return cycle
 
 
 def _conditions(cycle: Cycle) -> str:

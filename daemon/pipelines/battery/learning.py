@@ -15,11 +15,11 @@ from daemon.core.commands import Command, Outcome, PauseLearning, ResumeLearning
 from daemon.core.ports import Ports, Reporter
 from daemon.core.slot import Comparison, ModelSlot, NewVersion
 from daemon.files.cells import read_references
-from daemon.pipelines.battery.cell import remeasured
 from daemon.pipelines.battery.kind import UNREADABLE
 from daemon.pipelines.battery.store import BatteryStore, CellRecord
 from daemon.storage.history import History
 from drivers.reading import Instant
+from models.cycles.accounting import remeasured
 from models.cycles.cycle import CycleSettings
 from models.cycles.history import CellHistory, end_of_life, regular_capacity, trend
 from models.errors import ModelError
@@ -102,6 +102,8 @@ class CellTypeModel:
         outcome = self.slot.execute(command, f"batteries/{name}")
         if isinstance(command, ResumeLearning):
             self.learn(name, "cells finished while learning was paused")
+        elif isinstance(command, PauseLearning) and self._wanted and self._wanted.channel == name:
+            self._wanted = self._wanted._replace(with_running=False)
         return f"{outcome} for {name}" if isinstance(command, PauseLearning | ResumeLearning) else outcome
 
     def note_miss(self, name: str) -> None:
@@ -200,15 +202,18 @@ class CellTypeModel:
         def finish() -> None:
             self._finish(job.cause._replace(with_running=False) if result.problems else None)
 
-        if new and self._channels:
+        if self.slot.model != job.live:  # the comparison was with a version that an operator has since replaced
+            self.want_fit(*job.cause)
+        elif new and self._channels:
             self.slot.offer(new, done, partial(self._failed, job.cause))
             return
-        if with_running:
+        elif with_running:
             self.report("retraining skipped", f"{reason}, but no cell of this type has anything new to teach", name)
         finish()
 
     def _failed(self, cause: FitCause, error: Exception) -> None:
         self.report("retraining failed", f"{error}. It will be tried again", cause.channel)
+        self.slot.reload()  # its files may be the cause
         self._finish(cause)
 
     def _finish(self, retry: FitCause | None) -> None:

@@ -27,6 +27,7 @@ from daemon.pipelines.battery.store import BatteryStore, CellRecord, library_fol
 from drivers.reading import Instant, Readings
 from models.cycles.cycle import CycleSettings
 from models.cycles.history import CellHistory
+from models.errors import ModelError
 
 # At a start, this many channels read their history each second. One that must be measured again takes a second alone.
 _WAKING_AT_ONCE = 32
@@ -139,7 +140,7 @@ class BatteryPipeline(Pipeline):
     def _import(self, path: Path, earlier: CellHistory) -> str:
         try:
             self._cell.import_earlier(earlier)
-        except InputError as error:
+        except (InputError, ModelError) as error:
             raise InputError(f"cannot import {path}: {error}") from error
         self.forecasts.clear("no forecast has been made since the import")
         self.forecasts.ask(self._ports.now())

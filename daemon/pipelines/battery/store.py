@@ -9,6 +9,7 @@ import msgspec
 from config.battery import Battery
 from daemon.core.pipeline import Export
 from daemon.storage.history import History
+from models.cycles.accounting import StoredCycle
 from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve
 from models.cycles.history import CellHistory, history_of
 from models.cycles.judging import ESTABLISHED_CYCLES
@@ -53,12 +54,6 @@ class CellRecord(NamedTuple):
 
     def is_measured_to(self, settings: CycleSettings) -> bool:
         return (self.cutoff_v, self.high_v, self.low_v) == (settings.cutoff_v, *settings.window_v)
-
-
-class StoredCycle(NamedTuple):
-    cycle: Cycle
-    curve: DischargeCurve | None
-    wall: float | None  # None for an imported cycle
 
 
 class BatteryStore:

@@ -104,7 +104,7 @@ def test_partial_discharges_that_cross_the_window_keep_the_forecast_going(cutoff
 def test_a_swapped_cell_never_joins_the_trend_of_the_last(new_ah, amperes):
     cell = Cycling(step_s=30).cycles(fade(15)).cycles(fade(6, new_ah), amperes=amperes)
     history = trend(cycles_in(cell.take()))
-    assert history.cycle[0] == 16
+    assert history.cycle.tolist() == [1, 2, 3, 4, 5, 6]
     assert history.capacity_ah == pytest.approx(fade(6, new_ah), rel=0.005)
 
 
