@@ -98,7 +98,7 @@ def test_an_operators_move_stops_every_write_across_a_kill_until_a_resume_comman
     plant.inputs["voltage"] = 4.2
     subscriber.wait_for(ADVICE, lambda advice: "someone else" in (advice["hold"] or ""))
     subscriber.publish("commands", {"id": "1", "command": "set_target", "name": "gen1", "value": 160})
-    wait_until(lambda: "160" in (daemon.state_dir / "control" / "gen1.json").read_text(), what="the target on disk")
+    assert subscriber.wait_for("replies", lambda reply: reply["id"] == "1")["ok"]  # sent once the target is on disk
     daemon.kill()
     bench.supply.function_codes.clear()
     daemon.start()

@@ -4,14 +4,16 @@ import json
 from itertools import groupby
 
 import pytest
+from msgspec.structs import replace
 
 from daemon.core.engine import Engine
 from daemon.core.messages import encode_json
 from daemon.registry import load_config
-from daemon.storage.history import FILE_NAME, History
+from daemon.storage.history import FILE_NAME, History, NoHistory
 from drivers.reading import Instant, Readings
 from tests.released.compare import compare
 from tests.released.scenario import play, released
+from tests.released.state import expected, unpack
 
 
 class EngineDaemon:
@@ -81,6 +83,16 @@ def test_advice_and_writes_are_as_released(recordings):
     events = new["published"]["events"]
     events[:] = [event for event in events if event["kind"] not in ("alarm", "alarm cleared")]
     assert compare(old, new) == []
+
+
+def test_the_learned_state_of_the_release_is_taken_up(tmp_path):
+    config = load_config(unpack(tmp_path, broker_port=1, device_port=1))
+    engine = Engine(NoHistory(), lambda: Instant(1.8e9, 1000.0), lambda *_: None)
+    engine.pipelines.apply(replace(config, batteries={}))
+    status, was = engine.pipelines.running["ozone/gen1"].status()[0], expected()["status"]["ozone"]["gen1"]
+    for field in ("samples", "misses", "loss", "lag_s", "tolerance", "model_version", "pinned"):
+        assert getattr(status, field) == was[field]
+    assert status.samples > 0 and was.keys() <= set(status.__struct_fields__)
 
 
 def alarm_changes(recording):

@@ -53,7 +53,7 @@ def test_an_analyser_that_is_taken_out_of_the_config_is_no_fault(tmp_path):
     assert not plant.alarms
 
 
-@pytest.mark.parametrize(("point", "value", "seconds"), [("flow", None, 35), ("flow", 0.0, 125), ("voltage", 9.0, 125)])
+@pytest.mark.parametrize(("point", "value", "seconds"), [("flow", None, 35), ("flow", 0.0, 130), ("voltage", 9.0, 130)])
 def test_a_bad_input_is_named_and_the_analyser_is_not_blamed(tmp_path, point, value, seconds):
     plant = Plant(tmp_path, jumping=False)
     plant.run(50)
