@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ ALPHA = 0.2
 HORIZON_TOLERANCE = 0.1
 # To bound the time, a candidate is tried on at most this many new cells and as many old, each in this many folds.
 TRIAL_CELLS, TRIAL_FOLDS = 6, 3
+# A cell was forecast plainly wrong if fewer of the 90% intervals held its life.
+LEAST_COVERAGE = 0.5
 
 
 class BacktestScore(NamedTuple):
@@ -103,7 +106,9 @@ class Backtest:
 def errors_on_unseen_cells(candidate: ReferenceSet, live: ReferenceSet) -> tuple[float, float] | None:
     """The mean errors of both on the candidate's failed cells, each fitted without the cells that it is scored on.
 
-    New cells show what the candidate gains, and old ones what it spoils. None if no cell can tell the two apart.
+    New cells show what the candidate gains, and old ones what it spoils. New cells that the live model got plainly
+    wrong may be faulty records, so they must bear each other out: they alone are scored, and a single one ties.
+    None if there is no such doubt, and no cell can tell the two apart.
     """
     settings = ForecastSettings(candidate.eol_ah)
     lives = ((cell, end_of_life(regular_capacity(cell), settings.eol_ah)) for cell in candidate.cells)
@@ -112,12 +117,20 @@ def errors_on_unseen_cells(candidate: ReferenceSet, live: ReferenceSet) -> tuple
     # A version that was stored without its cells cannot be fitted without one of them.
     old = [(cell, life) for cell, life, is_old in failed if is_old and live.cells]
     new, old = (group[:: -(-len(group) // TRIAL_CELLS) or 1] for group in (new, old))
-    totals, count = np.zeros(2), len(new) + len(old)
-    for fold in filter(None, (group[start::TRIAL_FOLDS] for group in (new, old) for start in range(TRIAL_FOLDS))):
-        for side, references in enumerate((candidate, live)):
-            model = references.model(without=[cell for cell, _ in fold])
-            totals[side] += sum(CellBacktest.of(*each, settings, model, None).score().error for each in fold)
-    return None if totals[0] == totals[1] else (float(totals[0] / count), float(totals[1] / count))
+
+    def scores(references: ReferenceSet, cells: list[tuple[CellHistory, int]]) -> list[BacktestScore]:
+        folds = [cells[start::TRIAL_FOLDS] for start in range(min(TRIAL_FOLDS, len(cells)))]
+        models = [references.model(without=[cell for cell, _ in fold]) for fold in folds]
+        pairs = zip(folds, models, strict=True)
+        return [CellBacktest.of(*each, settings, model, None).score() for fold, model in pairs for each in fold]
+
+    ours, theirs = scores(candidate, new), scores(live, new)
+    in_doubt = bool(new) and all(score.coverage < LEAST_COVERAGE for score in theirs)
+    if not in_doubt:
+        ours, theirs = ours + scores(candidate, old), theirs + scores(live, old)
+    if ours == theirs and not in_doubt:
+        return None
+    return fmean(score.error for score in ours), fmean(score.error for score in theirs)
 
 
 def mean_score(trials: Sequence[CellBacktest]) -> BacktestScore:

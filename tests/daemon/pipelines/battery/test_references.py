@@ -107,6 +107,14 @@ def test_a_candidate_goes_live_only_if_it_beats_the_live_version(lab):
     assert manifest.version == 2 and manifest.scores["error"] < manifest.scores["live_error"]
 
 
+def test_a_cell_that_fails_without_warning_is_learned_once_a_second_bears_it_out(lab):
+    lab.start(reference=references(lab.folder, (150, 160, 170)))
+    for life, versions in (60, [1]), (63, [1, 2]):
+        capacities_ah = [*fade(life, per_cycle_ah=0.15 / life), *fade(12, 1.55)]
+        write_table(lab.folder / "earlier" / f"{life}.csv", capacities_ah)
+        assert lab.start(reference=["earlier"]).wait(1).library.numbers() == versions
+
+
 def test_a_reference_that_is_withdrawn_with_its_channel_is_forgotten(lab):
     references(lab.folder)
     own = {"a": {"reference": ["earlier/60.csv"]}, "b": {"reference": ["earlier"]}}
