@@ -110,7 +110,7 @@ def test_a_candidate_goes_live_only_if_it_beats_the_live_version(lab):
 def test_a_cell_that_fails_without_warning_is_learned_once_a_second_bears_it_out(lab):
     lab.start(reference=references(lab.folder, (150, 160, 170)))
     for life, versions in (60, [1]), (63, [1, 2]):
-        capacities_ah = [*fade(life, per_cycle_ah=0.15 / life), *fade(12, 1.55)]
+        capacities_ah = [*fade(life, per_cycle_ah=0.25 / life), *fade(12, 1.55)]
         write_table(lab.folder / "earlier" / f"{life}.csv", capacities_ah)
         assert lab.start(reference=["earlier"]).wait(1).library.numbers() == versions
 
