@@ -44,6 +44,6 @@ def run(args: argparse.Namespace) -> int:
 def _check_broker_files(settings: Mqtt) -> None:
     """Read them as the daemon does, which would refuse to start. A systemd credential exists only inside the unit."""
     if settings.enabled and (settings.password_file or settings.tls):
-        from daemon.sinks.mqtt.connection import Credentials
+        from drivers.mqtt.credentials import Credentials
 
         Credentials(msgspec.structs.replace(settings, password_credential=None))

@@ -12,12 +12,12 @@ from daemon.core.pipeline import Subject
 from daemon.core.sink import Sink
 from daemon.core.status import PartStatus
 from daemon.core.tasks import cancel
-from daemon.sinks.mqtt.connection import Credentials
 from daemon.sinks.mqtt.outbox import Outbox
 from daemon.sinks.mqtt.publisher import Publisher
 from daemon.sinks.mqtt.status import BrokerStatus, OutboxStatus
 from daemon.sinks.mqtt.uplink import Uplink
 from daemon.storage.housekeeping import REPORT_EVERY_S, DropReport
+from drivers.mqtt.credentials import Credentials
 from drivers.reading import Instant
 
 BROKER = AlarmRule("broker", "fault", "Broker offline", raise_after_s=5, clear_after_s=2)

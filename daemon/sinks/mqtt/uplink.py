@@ -13,9 +13,10 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.reasoncodes import ReasonCode
 
 from config.service import Mqtt
-from daemon.sinks.mqtt.connection import BrokerError, Connection, Credentials
 from daemon.sinks.mqtt.outbox import Outbox
 from daemon.sinks.mqtt.status import BrokerStatus
+from drivers.mqtt.connection import BrokerError, Connection, Will
+from drivers.mqtt.credentials import Credentials
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.25, 5.0
 # A connection that ends sooner counts as a failed try, or a broker that keeps dropping us would be hammered.
@@ -82,7 +83,8 @@ class Uplink:
         self._outbox.on_ready = self._pump
         retry_s = FIRST_RETRY_S
         while True:
-            connection = Connection(self.settings, self.credentials, f"prognosd-{self._site}", self._status_topic)
+            client_id = self.settings.client_id_at(self._site)
+            connection = Connection(self.settings, self.credentials, client_id, Will(self._status_topic, b"offline"))
             steady_at = math.inf
             try:
                 await connection.open()
@@ -119,8 +121,8 @@ class Uplink:
         connection.on_ack = self._answers.__setitem__
         connection.on_read = self._on_read
         if self.settings.commands:
-            connection.on_message = self._on_command
-            connection.subscribe(f"prognosd/{self._site}/commands")
+            connection.on_message = lambda _topic, payload, retained: self._on_command(payload, retained)
+            connection.subscribe(f"prognosd/{self._site}/commands", retain_as_published=True)
         self._outbox.set_online(True)
         self._pump()
 
