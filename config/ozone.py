@@ -21,6 +21,7 @@ class Ozone(Section, frozen=True, kw_only=True):
     analyser: PointRef | None = None
     analyser_lag_s: Annotated[float, Meta(ge=0, le=3600)] | None = None
     running: PointRef | None = None
+    warm_up_s: Annotated[float, Meta(ge=0, le=86400)] | None = None
     power: PointRef | None = None
     library: Annotated[str, Meta(min_length=1)] | None = None
     method: Literal["auto", "paper"] = "auto"

@@ -34,6 +34,7 @@ class LearningSettings(NamedTuple):
     tolerance: float | None = None
     retrain_after: int = 200
     lag: float | None = None  # the analyser's total lag, where it is known
+    warm_up_s: float | None = None
 
 
 class Columns(NamedTuple):

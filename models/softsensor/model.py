@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import le
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ LARGEST_VALUE = 1e30  # beyond this a number is a fault code or a float with its
 # Shares of an input's trained span: how far beyond it still counts as inside, and how far the networks are followed.
 _RANGE_SLACK, _EXTRAPOLATION = 0.02, 0.25
 _MOST_WIDENING = 10.0
+
+Purpose = Literal["estimate", "loss", "advice"]
+PURPOSES: tuple[Purpose, ...] = "estimate", "loss", "advice"
 
 
 class Lag(NamedTuple):
@@ -64,6 +67,7 @@ class OzoneModel:
     mae: float  # on samples that it had not learned from
     half_width: float  # of its 90% interval, on the same samples
     power: Network | None = None
+    fit_for: tuple[Purpose, ...] = PURPOSES  # what its training data can support
     # For replays, from `ozone train` only: the last rows of the file, and the lag found in it, in rows.
     last_rows: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     row_lag: Lag = field(default_factory=Lag)

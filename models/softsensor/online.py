@@ -12,10 +12,13 @@ import numpy as np
 
 from models.softsensor.estimator import Estimate
 from models.softsensor.guards import Doubt
+from models.softsensor.loss import Sums
 from models.softsensor.sensor import SoftSensor, View
+from models.softsensor.states import TRANSITIONS, Diagnosis, PlantState, Sign
 
 _PLACES = 0.15, 0.85  # shares of the time between two polls: up to them is beside the earlier, and midway
 _SHARE_RATE, _LEAST_SHARE = 0.05, 0.02
+ZEROING_S = 180.0
 _STRAY_WIDENING = 2.0  # which is a tenth of its span outside the trained range
 
 
@@ -49,6 +52,8 @@ class OnlineLoop:
         self.judged: JudgedReading | None = None
         self._spans: deque[tuple[View | None, View] | None] = deque(maxlen=delay)  # each view, and the one before it
         self._stopped = False
+        self.diagnosis = Diagnosis(PlantState.RUNNING_WELL, -math.inf)
+        self.believed: JudgedReading | None = None  # the last reading that the analyser can be trusted for
         # For each place between two polls, the share of readings there that fitted the later.
         self._later_shares = [0.0, 0.5, 1.0]
 
@@ -96,7 +101,32 @@ class OnlineLoop:
             self.judged = JudgedReading(view, measured, sensor.judge(view, measured))
         if x is not None and power is not None and sensor.learning:
             sensor.learner.add_power(x, power)
+        self._diagnose(sample)
         return estimate
+
+    def cleaned(self) -> None:
+        """The cell has been cleaned, so the loss so far says nothing of the loss now."""
+        if self.sensor.monitor:
+            self.sensor.monitor.sums = Sums()
+
+    def _diagnose(self, sample: PlantSample) -> None:
+        doubt, suspect = self.doubt, None if self.is_borne_out else self.stray_input
+        if self.judged and doubt in (None, Doubt.HELD):
+            self.believed = self.judged
+        sign, reason = Sign.AGREEMENT, None
+        if sample.is_off:
+            sign, reason, suspect = Sign.STOPPED, sample.input_fault, None
+        elif sample.inputs is None or suspect:
+            sign, reason = Sign.BAD_INPUT, sample.input_fault or f"input {suspect} is far outside the trained range"
+        elif sample.measured is None or (doubt and doubt.may_be_zeroing):
+            sign, reason = Sign.NO_READING, sample.analyser_fault or doubt
+        elif doubt and doubt.blames_analyser:
+            sign, reason = Sign.WILD_READING, doubt
+        was, since, _, _ = self.diagnosis
+        state = TRANSITIONS[was].get(sign, was)
+        if state is was and sample.time - since >= (ZEROING_S if sign is Sign.NO_READING else self.sensor.warm_up_s):
+            state = TRANSITIONS[was].get(Sign.TIME_UP, was)
+        self.diagnosis = Diagnosis(state, since if state is was else sample.time, reason, suspect)
 
     def _view_behind(self, value: float, time: float, earlier: View | None, later: View) -> View:
         """Which of the two polls of the inputs around a reading it belongs to.

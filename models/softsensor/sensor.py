@@ -48,6 +48,9 @@ class SoftSensor:
         self, columns: Columns, settings: LearningSettings, owner: LearnerOwner, lag: Lag | None = None
     ) -> None:
         self.columns, self._settings, self._owner = columns, settings, owner
+        self.warm_up_s = settings.warm_up_s or 0.0
+        self.is_confirmed_by_laboratory = False
+        self.extra_power: float | None = None
         self.learner = Learner(columns, settings, owner)
         self.estimator: Estimator | None = None
         self.monitor: LossMonitor | None = None
@@ -198,6 +201,9 @@ class SoftSensor:
             if doubt := self._outliers.implausible(value, estimate.value, estimate.stored, estimate.widening):
                 return doubt
             self.estimator.score(estimate, value)
+        if len(readings := self._readings.rows()):
+            nearest = readings[np.abs(readings[:, 0] - time).argmin(), 1]
+            self.is_confirmed_by_laboratory = bool(abs(value - nearest) < 0.05 * value)
         alone = self._silence > _PATIENCE or not self._has_analyser
         self._accept(View(time, x, estimate, True), value, math.inf if alone else 1.0)
         return None

@@ -11,7 +11,7 @@ from models.errors import ModelError
 from models.learning.network import Network
 from models.library import Library
 from models.library.version import Arrays, Version
-from models.softsensor.model import MAX_INPUTS, POWER, TARGET, Lag, OzoneModel, Units
+from models.softsensor.model import MAX_INPUTS, POWER, PURPOSES, TARGET, Lag, OzoneModel, Purpose, Units
 
 KIND = "ozone"
 _LARGEST = 1e100  # squares of anything larger overflow
@@ -28,6 +28,7 @@ class _Meta(msgspec.Struct):
     mae: _Size
     half_width: _Size
     row_lag: tuple[_Size, _Size]
+    fit_for: tuple[Purpose, ...] = PURPOSES
 
 
 def save_model(
@@ -53,7 +54,9 @@ def stored_form(model: OzoneModel) -> tuple[Arrays, dict[str, Any]]:
         arrays["power_first"], arrays["power_second"] = model.power
     if model.last_rows.size:
         arrays["last_rows"] = model.last_rows
-    meta = _Meta(model.inputs, model.target, *model.units, model.mae, model.half_width, (*model.row_lag,))
+    meta = _Meta(
+        model.inputs, model.target, *model.units, model.mae, model.half_width, (*model.row_lag,), model.fit_for
+    )
     return arrays, msgspec.to_builtins(meta)
 
 
@@ -90,6 +93,7 @@ def model_from(version: Version) -> OzoneModel:
             mae=meta.mae,
             half_width=meta.half_width,
             power=power,
+            fit_for=meta.fit_for,
             last_rows=_samples(arrays, "last_rows", count, TARGET) if "last_rows" in arrays else np.zeros((0, 0)),
             row_lag=Lag(*meta.row_lag),
             version=manifest.version,

@@ -57,7 +57,7 @@ class LiveModel:
         section = self._section = config.ozone[reporter.name]
         self._config, self._ports, self._reporter, self._rows = config, ports, reporter, rows
         self._settings = LearningSettings(
-            section.method, section.tolerance, section.retrain_after, section.analyser_lag_s
+            section.method, section.tolerance, section.retrain_after, section.analyser_lag_s, section.warm_up_s
         )
         self._valid_for_s, self._saves = valid_for_s, SavePolicy(burst=8, every_s=1800)
         self.retrainings = self.rejections = 0
