@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import numpy as np
 
-    from daemon.pipelines.ozone.units import energy_formula
+    from daemon.pipelines.ozone.units import OzoneRate
     from models.control.advice import Response, best_setpoints, is_reached
     from models.control.checks import check_steerable
     from models.library import Library
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     x = response.inputs(setpoints[None])
     (prediction,) = model.predictions(x)
     reachable, power = is_reached(prediction.estimate, target), response.power_at(setpoints)
-    energy = power and energy_formula(model.units)(x[0].tolist(), prediction.estimate, power)
+    energy = power and OzoneRate(model.inputs, model.units).kwh_per_kg(x[0].tolist(), prediction.estimate, power)
     advice = {"setpoints": dict(zip(limits, setpoints.tolist(), strict=True)), "reachable": reachable}
     print_record(advice | prediction._asdict() | {"power": power, "kwh_per_kg": energy}, args.json)
     if not reachable:

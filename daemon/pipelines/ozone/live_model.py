@@ -19,7 +19,7 @@ from daemon.core.state import SavePolicy
 from daemon.pipelines.ozone.alarms import MODEL_REFUSED
 from daemon.pipelines.ozone.points import read_sample
 from daemon.pipelines.ozone.store import GeneratorLog
-from daemon.pipelines.ozone.units import energy_formula, filled, in_units
+from daemon.pipelines.ozone.units import OzoneRate, filled, in_units
 from drivers.reading import Instant
 from models.errors import ModelError
 from models.library import Library, Version
@@ -187,7 +187,8 @@ class LiveModel:
         sensor = SoftSensor(columns, self._settings, self, self.sensor.lag)
         measured_at = self.sample(self._ports.now().mono).measured_at
         self.loop = OnlineLoop(sensor, longest_gap=self._valid_for_s, measured_at=measured_at)
-        self.kwh_per_kg = energy_formula(lineage.units)
+        self.rate = OzoneRate(lineage.inputs, lineage.units)
+        self.kwh_per_kg = self.rate.kwh_per_kg
         if self.slot.refusal:
             return
         if model:
