@@ -17,6 +17,9 @@ class Instrument:
     def read_inputs(self, address: int, count: int) -> list[int]:
         return [0] * count
 
+    def coils_on(self) -> set[int]:
+        return set()
+
     def write(self, address: int, words: list[int]) -> bool:
         """Whether those holding registers can be written."""
         return False

@@ -4,6 +4,7 @@ from drivers.sim.bench import ANALYSER_UNIT, CYCLER_UNIT, SUPPLY_UNIT, Bench
 from drivers.sim.cell import CUTOFF_V
 from drivers.sim.cycler import CHANNEL_REGISTERS
 from drivers.sim.discharge import UNITS
+from drivers.sim.ozone import PLC_FLOATS, RESUME
 
 EOL_AH = 1.38
 
@@ -66,13 +67,15 @@ def ozone_sections(bench: Bench, period_s: float) -> str:
     assert bench.supply
     speed = bench.supply.pace.speed or bench.supply.step_s / period_s
     inputs = ", ".join(f'{name} = "psu.{name}"' for name in UNITS)
+    floats = (f'points.{name} = {{ address = {at}, type = "float32" }}\n' for name, at in PLC_FLOATS.items())
+    plc_points = f"{''.join(floats)}points.resume = {{ address = {RESUME} }}\n" if bench.supply.generator.plc else ""
     return f"""\
 [devices.psu]
 link = "sim"
 unit_id = {SUPPLY_UNIT}
 profile = "ozone-supply"
 period_s = {period_s}
-
+{plc_points}
 [devices.uv]
 link = "sim"
 unit_id = {ANALYSER_UNIT}

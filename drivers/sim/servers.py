@@ -17,7 +17,7 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 from drivers.sim.instrument import Instrument
 
 LOOPBACK = "127.0.0.1"
-_READ_HOLDING, _READ_INPUTS = 3, 4
+_READ_COILS, _READ_HOLDING, _READ_INPUTS = 1, 3, 4
 _LONGEST_LINE = 256
 
 # pymodbus dumps its recent frames whenever a client leaves in mid-request, which is no news here.
@@ -138,4 +138,6 @@ async def _serve(
         table[address : address + count] = instrument.read_holding(address, count)
     elif function == _READ_INPUTS:
         table[address : address + count] = instrument.read_inputs(address, count)
+    elif function == _READ_COILS:  # pymodbus keeps them 16 to a word
+        table[0] = sum(1 << coil for coil in instrument.coils_on())
     return None
