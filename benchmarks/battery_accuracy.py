@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.battery_prior import fit_prior
 from benchmarks.battery_sets import CellSet, read_sets
 from benchmarks.harness import Row, main, public_data
+from models.cycles.history import judge
 from models.life.backtest import Backtest, BacktestScore, CellBacktest, mean_score
 from models.life.distribution import LifePrior
 from models.life.experiment import repeat
@@ -82,7 +83,7 @@ def _without_references(scores: Mapping[str, BacktestScore]) -> Iterator[Row]:
 def _with_wrong_references(scored: CellSet, other: CellSet, prior: LifePrior) -> BacktestScore:
     """The references are scaled to the same threshold, so that only their curves give them away."""
     scale, settings = scored.eol_ah / other.eol_ah, ForecastSettings(scored.eol_ah)
-    scaled = [replace(cell, capacity_ah=scale * cell.capacity_ah) for cell in other.cells]
+    scaled = [judge(replace(cell.measured, capacity=scale * cell.measured.capacity)) for cell in other.cells]
     model = ReferenceSet(scaled, scored.eol_ah, prior=prior).model()
     lives = Backtest(scored.cells, settings, use_references=False).lives
     return mean_score(

@@ -14,7 +14,8 @@ from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cell
 from models.arrays import Floats
 from models.cycles.cycle import CycleSettings
-from models.cycles.history import CellHistory, regular_capacity
+from models.cycles.history import CellHistory, judge, regular_capacity
+from models.cycles.measurements import CellMeasurements
 from models.learning.learners import GENETIC, NODES, ga_elm
 from models.learning.network import Network
 from models.life.forecast import ForecastSettings
@@ -66,7 +67,7 @@ def _cell_of_1000_cycles(rng: np.random.Generator) -> CellHistory:
     capacity, eol_ah = simulated(rng)
     cycles = np.arange(1, 1001)
     values = np.interp(cycles / 1000 * capacity.cycle[-1], capacity.cycle, capacity.value) / eol_ah
-    return CellHistory(cycles, values, np.full(1000, np.nan), np.ones(1000, dtype=bool))
+    return judge(CellMeasurements(cycles.astype(float), values))
 
 
 def _median_seconds(work: Callable[[], object], repeats: int) -> float:

@@ -19,7 +19,8 @@ from daemon.files.headers import (
     missing_column,
 )
 from models.arrays import Floats
-from models.cycles.history import CellHistory
+from models.cycles.history import CellHistory, judge
+from models.cycles.measurements import CellMeasurements
 
 MAX_CYCLE = 1_000_000
 _TRUTH = dict.fromkeys(("", "1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)
@@ -51,11 +52,13 @@ def cycle_table_of(grid: Grid) -> CellHistory:
     columns = dict(zip(("line", *fields), _rows(grid, list(fields.values())).T, strict=True))
     _check(columns["line"], columns["cycle"], columns["capacity"])
     capacity_ah = columns["capacity"] * capacity.factor
-    return CellHistory(
-        cycle=columns["cycle"].astype(np.int64),
-        capacity_ah=capacity_ah,
-        window_time_s=columns["window"] * window.factor if window else np.full(len(capacity_ah), np.nan),
-        valid=(capacity_ah > 0) & (columns.get("valid", 1.0) == 1.0),
+    return judge(
+        CellMeasurements(
+            age=columns["cycle"],
+            capacity=capacity_ah,
+            window_time_s=columns["window"] * window.factor if window else np.full(len(capacity_ah), np.nan),
+            valid=(capacity_ah > 0) & (columns.get("valid", 1.0) == 1.0),
+        )
     )
 
 

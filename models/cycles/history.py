@@ -1,7 +1,7 @@
 """One cell's ageing trend: which cycles belong to it, judged by their values alone, and when its life has ended."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from models.arrays import Floats
 from models.cycles.cycle import Cycle
+from models.cycles.measurements import AgeUnit, CellMeasurements
+from models.cycles.verdicts import ConditionChange, Swap, Verdict
 
 # No trend is read from fewer cycles than this.
 LEAST_CYCLES = 10
+FIRST_CYCLES = 5
 # This many cycles in a row make a fact: a lasting change, or the end of life.
 CONFIRMING_CYCLES = 3
 # A running median over this many cycles follows knees and steps, and ignores excursions of under half its length.
@@ -30,31 +33,117 @@ _ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
+class LifeLimit:
+    """Where life ends: at `eol_ah`, or at `eol_pct` of the nominal capacity, or else of the cell's own first."""
+
+    eol_ah: float | None = None
+    eol_pct: float | None = None
+    nominal_ah: float | None = None
+
+
+NO_LIMIT = LifeLimit()
+
+
+@dataclass(frozen=True)
 class CellHistory:
-    """Columns of equal length. Cycle numbers rise, and may have gaps. An unknown value is NaN.
+    """One cell's judged measurements, as `judge` gives them. All columns have a row for each; NaN is unknown."""
 
-    `valid` says that the capacity is that of a full, regular discharge. The window time of a discharge that is not
-    valid still stands in for its capacity, so it should be NaN where the current or temperature was unusual.
-    """
+    measured: CellMeasurements
+    verdict: NDArray[np.int8]  # of Verdict
+    capacity: Floats  # on the footing of the cell's first lasting conditions
+    window_time_s: Floats  # likewise. That of a partial discharge is known if it can stand in for the capacity
+    limit: LifeLimit = NO_LIMIT
+    changes: tuple[ConditionChange, ...] = ()
+    swaps: tuple[Swap, ...] = ()  # the cells that went before are not in this history
 
-    cycle: NDArray[np.int64]
-    capacity_ah: Floats
-    window_time_s: Floats
-    valid: NDArray[np.bool_]
-    judged: bool = False  # whether `valid` rests on the samples; a table may hold odd cycles that nothing flagged
+    def __len__(self) -> int:
+        return len(self.verdict)
+
+    @property
+    def age(self) -> Floats:
+        return self.measured.age
+
+    @property
+    def age_unit(self) -> AgeUnit:
+        return self.measured.age_unit
+
+    @property
+    def last_age(self) -> float:
+        return float(self.age[-1]) if len(self) else 0.0
+
+    @cached_property
+    def valid(self) -> NDArray[np.bool_]:
+        valid: NDArray[np.bool_] = self.verdict == Verdict.VALID
+        return valid
+
+    @cached_property
+    def trend(self) -> "HealthSeries":
+        """The valid capacities, with strictly rising ages: a repeated check-up counts once, by its mean."""
+        age, capacity = self.age[self.valid], self.capacity[self.valid]
+        if (np.diff(age) > 0).all():
+            return HealthSeries(age, capacity)
+        age, group, count = np.unique(age, return_inverse=True, return_counts=True)
+        return HealthSeries(age, np.bincount(group, capacity) / count)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether the measurements are check-ups, with unmeasured ageing between them."""
+        steps = np.diff(self.age)
+        return self.age_unit != "cycles" or bool(steps.any() and np.median(steps[steps > 0]) > CONFIRMING_CYCLES)
+
+    @cached_property
+    def first_capacity(self) -> float | None:
+        return float(np.median(self.trend.value[: 1 if self.is_sparse else FIRST_CYCLES])) if self.trend else None
+
+    @property
+    def full_capacity(self) -> float | None:
+        """The capacity at a state of health of 1."""
+        return self.limit.nominal_ah or self.first_capacity
+
+    @property
+    def soh(self) -> float | None:
+        return float(self.trend.value[-1] / self.full_capacity) if self.trend and self.full_capacity else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The capacity at end of life. None without a limit, or without the capacity that it is a share of."""
+        if self.limit.eol_pct is None:
+            return self.limit.eol_ah
+        return self.full_capacity and self.full_capacity * self.limit.eol_pct / 100
+
+    @cached_property
+    def eol_age(self) -> float | None:
+        """None while the cell lives."""
+        return self.threshold and end_of_life(self.trend, self.threshold)
+
+    def limited(self, limit: LifeLimit) -> "CellHistory":
+        """The same verdicts, with another end of life."""
+        return replace(self, limit=limit)
+
+    def until(self, age: float) -> "CellHistory":
+        """As it would have been judged at that age: later measurements have no say."""
+        return judge(self.measured.until(age), self.limit)
+
+    # These four go once nothing uses them.
+    @property
+    def cycle(self) -> NDArray[np.int64]:
+        return self.age.astype(np.int64)
+
+    @property
+    def capacity_ah(self) -> Floats:
+        return self.capacity
 
     @property
     def columns(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]:
-        return self.cycle, self.capacity_ah, self.window_time_s, self.valid
+        return self.cycle, self.capacity, self.window_time_s, self.valid
 
     @property
     def last_cycle(self) -> int:
-        return int(self.cycle[-1]) if len(self.cycle) else 0
+        return int(self.last_age)
 
-    @cached_property
-    def _measured(self) -> tuple[NDArray[np.int64], Floats]:
-        known = self.valid & (self.capacity_ah > 0)
-        return self.cycle[known], self.capacity_ah[known]
+    @property
+    def _measured(self) -> tuple[Floats, Floats]:
+        return self.trend.cycle, self.trend.value
 
     def is_same_cell(self, other: "CellHistory") -> bool:
         """Whether both record one cell, perhaps to different ages. Its scatter from cycle to cycle is its signature."""
@@ -71,20 +160,6 @@ class CellHistory:
         # Neighbours on one cycler share much of their scatter, and most of their spikes.
         scatter, unshared = np.median(np.abs(np.diff(ours, 2))), np.abs(np.diff(ours - theirs, 2)).mean()
         return bool(gap < _ROUNDING or max(unshared, _ROUNDING / 10) < _SAME_SCATTER * scatter)
-
-    def updated(self, cycles: Sequence[Cycle]) -> "CellHistory":
-        """With these cycles added, or in the place of those with their numbers."""
-        kept, new = ~np.isin(self.cycle, [cycle.cycle for cycle in cycles]), trend(cycles)
-        columns = [np.concatenate((old[kept], added)) for old, added in zip(self.columns, new.columns, strict=True)]
-        order = columns[0].argsort(kind="stable")
-        cycle, capacity_ah, window_time_s, valid = (column[order] for column in columns)
-        return CellHistory(cycle, capacity_ah, window_time_s, valid, judged=True)
-
-    def until(self, cycle: int) -> "CellHistory":
-        end = np.searchsorted(self.cycle, cycle, side="right")
-        return CellHistory(
-            self.cycle[:end], self.capacity_ah[:end], self.window_time_s[:end], self.valid[:end], self.judged
-        )
 
 
 @dataclass(frozen=True)
@@ -108,17 +183,24 @@ def trend(cycles: Sequence[Cycle]) -> CellHistory:
 
 
 def history_of(rows: Sequence[tuple[int, float | None, float | None, bool]]) -> CellHistory:
-    number, capacity_ah, window_time_s, valid = np.array(rows, dtype=float).reshape(-1, 4).T
-    return CellHistory(
-        number.astype(np.int64), capacity_ah.copy(), window_time_s.copy(), valid.astype(bool), judged=True
-    )
+    age, capacity, window_time_s, valid = np.array(rows, dtype=float).reshape(-1, 4).T.copy()
+    return judge(CellMeasurements(age, capacity, window_time_s, valid > 0))
+
+
+def judge(measured: CellMeasurements, limit: LifeLimit = NO_LIMIT) -> CellHistory:
+    """The history of the last cell in these measurements."""
+    window_time_s = np.full(len(measured), np.nan) if measured.window_time_s is None else measured.window_time_s
+    known = (measured.capacity > 0) & (True if measured.valid is None else measured.valid)
+    verdict = np.where(known, Verdict.EXCURSION, Verdict.FLAGGED).astype(np.int8)
+    series = HealthSeries(measured.age, measured.capacity)[known]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        kept = without_excursions(series[~_cut_short(series.value, window_time_s[known])])
+    verdict[known & np.isin(measured.age, kept.cycle)] = Verdict.VALID
+    return CellHistory(measured, verdict, measured.capacity, window_time_s, limit)
 
 
 def regular_capacity(history: CellHistory) -> HealthSeries:
-    """The valid cycles, less the partial and diagnostic ones that nothing flagged."""
-    known = history.valid & (history.capacity_ah > 0)
-    measured = HealthSeries(history.cycle.astype(float), history.capacity_ah)[known]
-    return without_excursions(measured[~_cut_short(measured.value, history.window_time_s[known])])
+    return history.trend
 
 
 def end_of_life(capacity: HealthSeries, eol_ah: float) -> int | None:

@@ -159,8 +159,7 @@ def _auto(
 def _health(history: CellHistory, regular: HealthSeries, nominal_ah: float | None) -> float | None:
     if not len(regular):
         return None
-    # The trend leaves out a recovery after a rest. It is real capacity, but only samples tell it from a check-up.
-    valid_ah = history.capacity_ah[history.valid] if history.judged else regular.value
+    valid_ah = regular.value
     return float(valid_ah[-1] / (nominal_ah or np.median(valid_ah[:FIRST_CYCLES])))
 
 

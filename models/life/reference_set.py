@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from models.cycles.history import CellHistory, end_of_life, regular_capacity
+from models.cycles.history import CellHistory, end_of_life, judge, regular_capacity
+from models.cycles.measurements import CellMeasurements
 from models.errors import ModelError
 from models.life.distribution import LifePrior
 from models.life.forecast import Forecast, ForecastSettings, forecast
@@ -53,7 +54,7 @@ class ReferenceSet:
             return None
         arrays, facts = model.to_stored()
         rows = np.concatenate([np.column_stack(cell.columns) for cell in self.cells])
-        shapes = np.array([(len(cell.cycle), cell.judged) for cell in self.cells])
+        shapes = np.array([(len(cell.cycle), True) for cell in self.cells])
         return arrays | {"cell_rows": rows, "cell_shapes": shapes}, facts
 
     @classmethod
@@ -63,11 +64,11 @@ class ReferenceSet:
         references, start = cls((), model.eol_ah), 0
         references._stored = model
         try:
-            for length, judged in arrays.get("cell_shapes", ()):
+            for length, _ in arrays.get("cell_shapes", ()):
                 cycle, capacity_ah, window_time_s, valid = arrays["cell_rows"][start : start + length].T.astype(float)
                 if len(cycle) != length or not (np.diff(cycle, prepend=-1) > 0).all():
                     raise ValueError("their cycles do not rise")
-                cell = CellHistory(cycle.astype(np.int64), capacity_ah, window_time_s, valid > 0, bool(judged))
+                cell = judge(CellMeasurements(cycle, capacity_ah, window_time_s, valid > 0))
                 references.cells.append(cell)
                 start += length
         except (LookupError, TypeError, ValueError) as error:

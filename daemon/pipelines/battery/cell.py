@@ -11,7 +11,7 @@ from daemon.pipelines.battery.store import BatteryStore, CellRecord
 from drivers.reading import Instant
 from models.cycles.accounting import CountedCycle, CycleAccounting, StoredCycle, after_import, remeasured
 from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve, FinishedDischarge
-from models.cycles.history import CellHistory, trend
+from models.cycles.history import CellHistory, history_of, trend
 from models.cycles.missed import Outage
 
 # A correction is worth publishing from this size.
@@ -91,11 +91,18 @@ class CellOnTest:
         for earlier in counted.revised:
             self._store.revise_cycle(self.record, earlier)
         self._store.put_cycle(self.record, StoredCycle(cycle, curve, wall))
-        self.history, self.last_wall = self.history.updated(cycles), wall
+        self.history, self.last_wall = self._updated(cycles), wall
         if counted.is_new_normal:
             change = f"from cycle {cycles[0].cycle} on, {_conditions(cycle)} is the new normal"
             self._reporter.event("conditions changed", change)
         return cycles if counted.swapped_at else [cycle]
+
+    def _updated(self, cycles: Sequence[Cycle]) -> CellHistory:
+        old = self.history.measured
+        assert old.window_time_s is not None and old.valid is not None
+        rows = {row[0]: row for row in zip(old.age, old.capacity, old.window_time_s, old.valid, strict=True)}
+        rows |= {each.cycle: (each.cycle, each.trend_ah, each.trend_window_s, each.valid) for each in cycles}
+        return history_of(sorted(rows.values()))
 
     def _publish(self, cycles: list[Cycle], at: Instant) -> list[Cycle]:
         for cycle in cycles:

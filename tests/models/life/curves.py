@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from models.cycles.history import CellHistory
+from models.cycles.history import judge
+from models.cycles.measurements import CellMeasurements
 
 EOL_AH = 1.6
 
@@ -20,9 +21,11 @@ def window_of(capacity_ah):
 def history(capacity_ah, window_time_s=None, valid=None, cycle=None):
     capacity_ah = np.array(capacity_ah, dtype=float)
     count = len(capacity_ah)
-    return CellHistory(
-        np.arange(1, count + 1) if cycle is None else np.array(cycle),
-        capacity_ah,
-        np.full(count, np.nan) if window_time_s is None else np.array(window_time_s, dtype=float),
-        np.ones(count, dtype=bool) if valid is None else np.array(valid, dtype=bool),
+    return judge(
+        CellMeasurements(
+            np.arange(1.0, count + 1) if cycle is None else np.array(cycle, dtype=float),
+            capacity_ah,
+            np.full(count, np.nan) if window_time_s is None else np.array(window_time_s, dtype=float),
+            np.ones(count, dtype=bool) if valid is None else np.array(valid, dtype=bool),
+        )
     )

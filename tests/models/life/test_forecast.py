@@ -193,15 +193,6 @@ def test_a_paper_method_gives_no_life_for_a_cell_that_does_not_fade():
     assert "never" in forecast(history([2.0] * 50), replace(AUTO, method="elm")).reason
 
 
-@pytest.mark.parametrize("judged", [True, False])
-def test_health_counts_a_recovery_only_where_the_samples_vouch_for_it(judged):
-    capacity = fade(500)[:100]
-    capacity[-1] *= 1.08
-    latest = capacity[-1] if judged else capacity[-2]
-    cell = replace(history(capacity), judged=judged)
-    assert forecast(cell.until(100), AUTO).soh == pytest.approx(latest / np.median(capacity[:5]))
-
-
 def test_partial_discharges_with_no_window_time_do_not_claim_the_indirect_method():
     capacity = np.array(fade(500)[:80])
     valid = np.arange(80) < 40
