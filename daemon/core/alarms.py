@@ -51,6 +51,9 @@ class AlarmBoard:
         self._pending: dict[str, _Pending] = {}
         self._sent_mono = dict.fromkeys(self.active, now().mono - _REWORD_S)
         self._unsent = set(self.active)  # a broker may have forgotten them
+        for alarm in self.active.values():
+            if alarm.code == INTERNAL.code:  # only another mistake would check it
+                self.check(f"{alarm.group}/{alarm.name}", INTERNAL, None)
 
     def check(self, source: str, rule: AlarmRule, problem: str | None, cause: str = "") -> None:
         """Say what is wrong with `source`, or None. That stands until the next check with the same `cause`."""

@@ -21,7 +21,7 @@ def test_the_printed_config_reads_every_simulated_point(prognosd, tmp_path, link
     assert None not in values.values()
     assert values["uv.concentration"] == pytest.approx(150, abs=8)
     expected = {"psu.voltage_set": 4.5, "psu.frequency_set": 15, "psu.flow": 4, "psu.output_on": 1, "psu.heartbeat": 0}
-    expected |= {"cycler.voltage2": 3.5, "cycler.current2": 1.5, "load.current": 1.5}
+    expected |= {"cycler.voltage2": 3.65, "cycler.current2": 1.5, "load.current": 1.5}
     assert {name: values[name] for name in expected} == pytest.approx(expected, rel=0.05)
 
 

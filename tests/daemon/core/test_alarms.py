@@ -92,6 +92,17 @@ def test_an_alarm_and_its_acknowledgement_outlive_a_kill_until_the_condition_is_
     assert [change for (change,) in log] == ["raised", "acknowledged", "cleared", "raised"]
 
 
+def test_a_mistake_of_ours_stays_in_view_for_a_while_also_across_a_restart(tmp_path):
+    board = Board(History(tmp_path / "history.sqlite"))
+    board.dryer.crashed(ZeroDivisionError())
+    board.wait(1)
+    board = Board(History(tmp_path / "history.sqlite"))
+    board.wait(599)
+    assert "ZeroDivisionError" in board.alarms.worst_first()[0].message
+    board.wait(1)
+    assert not board.alarms.active
+
+
 def test_acknowledging_names_one_thing_with_an_active_alarm():
     board = Board(NoHistory())
     for source in ("dryers/d1", "devices/d1", "system/daemon"):
