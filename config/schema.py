@@ -7,6 +7,7 @@ import msgspec
 from config.base import FilePath, Name, Section
 from config.battery import Battery
 from config.devices import Device, Link, Point
+from config.modbus_server import ModbusServer
 from config.ozone import Ozone
 from config.service import Http, Mqtt, Storage
 
@@ -16,6 +17,7 @@ class Config(Section, frozen=True, kw_only=True):
     state_dir: FilePath = "/var/lib/prognosd"
     mqtt: Mqtt = Mqtt()
     http: Http | None = None
+    modbus_server: ModbusServer | None = None
     storage: Storage = Storage()
     links: dict[Name, Link] = {}
     devices: dict[Name, Device] = {}

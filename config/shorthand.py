@@ -34,6 +34,16 @@ def expand(document: Document, folder: Path, named_sections: list[str]) -> Docum
     return expanded
 
 
+def repeat_template(name: str, template: Document, key: Key) -> Document:
+    """By name, the entries that one entry of a list stands for. Keys that are None count as not given."""
+    given = {field: value for field, value in template.items() if value is not None}
+    if _CHANNEL.search(name):
+        return _Expander(Path())._repeat(name, given, key)
+    if unused := sorted(given.keys() & {"channels", "stride"}):
+        raise key_error((*key, unused[0]), f"needs {{n}} in {shown(name)}")
+    return {name: given}
+
+
 class _Expander:
     def __init__(self, folder: Path) -> None:
         self._folder = folder

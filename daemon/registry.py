@@ -23,6 +23,7 @@ PIPELINES = {
 SINKS = {
     "mqtt": "daemon.sinks.mqtt.sink:MqttSink",
     "http": "daemon.sinks.web.sink:WebSink",
+    "modbus_server": "daemon.sinks.modbus.sink:ModbusServerSink",
 }
 
 

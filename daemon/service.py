@@ -13,14 +13,14 @@ from pathlib import Path
 from config.schema import Config
 from daemon import registry
 from daemon.core import journal
-from daemon.core.alarms import INTERNAL, STORAGE, SYSTEM
 from daemon.core.clock import Clock
+from daemon.core.current import CurrentValues
 from daemon.core.engine import Engine
 from daemon.core.local_server import LocalServer
-from daemon.core.pipeline import Subject, writable_points
+from daemon.core.pipeline import writable_points
 from daemon.core.ports import Executors
 from daemon.core.sink import SinkPorts
-from daemon.core.sinks import Sinks
+from daemon.core.sinks import Sinks, system_subject
 from daemon.core.sources import DeviceSummary, Sources
 from daemon.core.status import Chart, PartStatus, Status
 from daemon.core.tasks import Tasks
@@ -64,7 +64,8 @@ class Service:
         )
         self._housekeeping = Housekeeping(self._history, disk, engine.system, clock.now)
         self._sources: Sources = Sources(self._tasks, engine.ports, engine.pipelines.on_readings)
-        view = SinkPorts(clock, self._history, engine.alarms, engine.system, engine.commands, self.status, self.chart)
+        views = self.status, self.chart, CurrentValues(engine.ports)
+        view = SinkPorts(clock, self._history, engine.alarms, engine.system, engine.commands, *views)
         self._sinks: Sinks = Sinks(registry.SINKS, view)
         self._local = LocalServer(Path(config.state_dir), engine, self._sources, self.status)
 
@@ -157,9 +158,7 @@ class Service:
         self._config = config
         self._housekeeping.history_days = config.storage.history_days
         await self._sources.apply(config, writable_points(pipelines.kinds, config))
-        group, _, name = SYSTEM.partition("/")
-        system = Subject(group, name, name, (), (STORAGE, WORKER, INTERNAL, *self._sinks.alarm_rules()))
-        subjects = [system, *self._sources.subjects(), *pipelines.subjects()]
+        subjects = [system_subject(registry.SINKS, config), *self._sources.subjects(), *pipelines.subjects()]
         self._engine.alarms.keep_only({f"{s.group}/{s.name}/{rule.code}" for s in subjects for rule in s.alarms})
         await self._sinks.start(subjects)
 

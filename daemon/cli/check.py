@@ -21,6 +21,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
     _check_broker_files(config.mqtt)
+    if config.modbus_server:
+        from daemon.sinks.modbus.registers import RegisterMap
+
+        RegisterMap(config.modbus_server, config)
     counts = {
         "links": len(config.links),
         "devices": len(config.devices),

@@ -1,16 +1,14 @@
 """`prognosd export`: the stored history as CSV. Safe beside a running daemon."""
 
 import argparse
-import csv
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from daemon.cli.options import add_config_option, iso_time
-from daemon.cli.output import add_json_option, note, print_rows
+from daemon.cli.output import add_json_option, note, print_rows, write_csv
 from daemon.core.messages import timestamp
 from daemon.core.pipeline import Export
 from daemon.errors import InputError
@@ -20,7 +18,6 @@ from daemon.storage.history import FILE_NAME, History
 
 _TIME_COLUMNS = ("wall", "time")
 _FLAG_COLUMNS = ("valid", "in_range")
-_FORMULA_START = re.compile(r'(?:^|[;\t\r\n])(?=[\s"]*[-+=@])')
 Row = Sequence[Any]
 
 
@@ -55,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
             print_rows(batch, as_json=True)
     elif args.out:
         with args.out.open("x", encoding="utf-8", newline="") as file:
-            _write_csv(file, header, rows)
+            write_csv(file, header, rows)
     else:
-        _write_csv(sys.stdout, header, rows)
+        write_csv(sys.stdout, header, rows)
     if not first:
         note(f"No {args.subject} are stored" + (f" for {args.name!r}." if args.name else "."))
     return 0
@@ -93,14 +90,3 @@ def _presented(header: Sequence[str], rows: Iterable[Row]) -> Iterator[Row]:
             if row[column] is not None:
                 row[column] = change(row[column])
         yield row
-
-
-def _write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Row]) -> None:
-    csv.writer(file).writerows(map(_as_text, row) for row in chain([header], rows))
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula, also after a character that it may split cells at."""
-    if isinstance(value, str):
-        return _FORMULA_START.sub(r"\g<0>'", value)
-    return value

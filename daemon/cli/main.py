@@ -21,6 +21,7 @@ COMMANDS = {
     "alarms": "list the active alarms",
     "send": "send a command to the running daemon",
     "export": "write stored results, alarms or events as CSV",
+    "registers": "print the Modbus server's register map as CSV",
     "battery": "count cycles and forecast life from files",
     "ozone": "train, run and invert the concentration model on files",
     "library": "list, pin, roll back, export and import model versions",

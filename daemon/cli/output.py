@@ -1,12 +1,16 @@
 """How commands print: a table for people, or one JSON object per line."""
 
 import argparse
+import csv
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from itertools import chain
+from typing import TextIO, TypeVar
 
 import msgspec
 
+_FORMULA_START = re.compile(r'(?:^|[;\t\r\n])(?=[\s"]*[-+=@])')
 T = TypeVar("T")
 Row = msgspec.Struct | Mapping[str, object]
 
@@ -34,6 +38,17 @@ def print_record(record: Row, as_json: bool) -> None:
     width = max(map(len, fields))
     for name, value in fields.items():
         print(f"{name:<{width}}  {cell_text(value)}")
+
+
+def write_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    csv.writer(file).writerows(map(_as_text, row) for row in chain([header], rows))
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula, also after a character that it may split cells at."""
+    if isinstance(value, str):
+        return _FORMULA_START.sub(r"\g<0>'", value)
+    return value
 
 
 def note(text: str) -> None:

@@ -5,8 +5,9 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from config.base import Section
+from config.meaning import OWN_UNIT
 from config.schema import Config
-from daemon.core.alarms import AlarmRule
+from daemon.core.alarms import INTERNAL, AlarmRule
 from daemon.core.commands import Command, Outcome
 from daemon.core.messages import Message
 from daemon.core.ports import Ports
@@ -63,6 +64,16 @@ class PipelineKind(NamedTuple):
     exports: Mapping[str, Callable[[History], Export]] = {}
     model_checks: Mapping[str, Callable[[Any], object]] = {}  # by a library's kind: raises ModelError on a bad version
     writable: Callable[[Any], Iterable[str]] = lambda _: ()  # the only points that one with this section may write
+    # From a section: the point whose unit each field has, by field, `field.key` for a table's entry, or OWN_UNIT.
+    unit_points: Callable[[Any], Mapping[str, str | None]] = lambda _: {}
+
+    def subject(self, group: str, name: str, config: Config) -> "Subject":
+        """As far as the config tells."""
+        section = getattr(config, group).get(name)
+        points = self.unit_points(section) if section else {}
+        units = {field: config.point(point).unit for field, point in points.items() if point}
+        messages, alarms, unit = tuple(self.messages.values()), (*self.alarms, INTERNAL), units.pop(OWN_UNIT, None)
+        return Subject(group, name, self.noun, messages, alarms, unit, point_units=tuple(units.items()))
 
 
 class Subject(NamedTuple):
@@ -75,6 +86,7 @@ class Subject(NamedTuple):
     alarms: tuple[AlarmRule, ...]
     unit: str | None = None
     valid_for_s: float | None = None
+    point_units: tuple[tuple[str, str | None], ...] = ()  # by field, and for every entry of a table by `field.key`
 
 
 def writable_points(kinds: Mapping[str, PipelineKind], config: Config) -> set[str]:

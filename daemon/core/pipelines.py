@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 
 from config.schema import Config
-from daemon.core.alarms import INTERNAL
 from daemon.core.commands import Command
 from daemon.core.messages import DeviceValues
 from daemon.core.pipeline import Pipeline, PipelineKind, Subject
@@ -77,9 +76,9 @@ class Pipelines:
     def subjects(self) -> Iterator[Subject]:
         for source, pipeline in self.running.items():
             group, _, name = source.partition("/")
-            kind = self.kinds[group]
-            messages, alarms = tuple(kind.messages.values()), (*kind.alarms, INTERNAL)
-            yield Subject(group, name, kind.noun, messages, alarms, pipeline.unit, pipeline.valid_for_s)
+            assert self._config
+            subject = self.kinds[group].subject(group, name, self._config)
+            yield subject._replace(unit=pipeline.unit, valid_for_s=pipeline.valid_for_s)
 
     def close(self) -> None:
         self._close(list(self.running))

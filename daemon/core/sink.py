@@ -7,6 +7,7 @@ from config.base import Section
 from config.schema import Config
 from daemon.core.alarms import AlarmBoard, AlarmRule
 from daemon.core.clock import Clock
+from daemon.core.current import CurrentValues
 from daemon.core.dispatch import Dispatcher
 from daemon.core.messages import Message
 from daemon.core.pipeline import Subject
@@ -24,6 +25,7 @@ class SinkPorts(NamedTuple):
     commands: Dispatcher
     status: Callable[[], Status]
     chart: Callable[[str], Chart | None]  # by source
+    values: CurrentValues  # up to date before a sink hears of a message or of subjects
 
 
 class Sink:

@@ -1,16 +1,17 @@
 """Runs the sinks that a config asks for. One that fails raises an alarm, and stops nothing else."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from functools import reduce
+from collections.abc import Iterator, Mapping, Sequence
 from pkgutil import resolve_name
+from typing import Any
 
 from config.schema import Config
-from daemon.core.alarms import AlarmRule
+from daemon.core.alarms import INTERNAL, STORAGE, SYSTEM, AlarmRule
 from daemon.core.messages import Message
 from daemon.core.pipeline import Subject
 from daemon.core.sink import Sink, SinkPorts
 from daemon.core.tasks import cancel
+from daemon.core.worker import WORKER
 from daemon.errors import USER_ERRORS
 from drivers.reading import Instant
 
@@ -28,15 +29,14 @@ class Sinks:
     def configure(self, config: Config) -> None:
         """Raises one of USER_ERRORS if a sink refuses the config. From here on, new sinks take messages."""
         self._wanted = {}
-        for key, target in self._kinds.items():
-            settings = reduce(lambda section, name: getattr(section, name, None), key.split("."), config)  # type: ignore[arg-type, return-value]
-            if settings is not None and getattr(settings, "enabled", True):
-                sink = self.active.get(key) or resolve_name(target)(self._ports)
-                self._wanted[key] = sink.configure(settings, config)
-                self.active[key] = sink
+        for key, kind, settings in _configured(self._kinds, config):
+            sink = self.active.get(key) or kind(self._ports)
+            self._wanted[key] = sink.configure(settings, config)
+            self.active[key] = sink
 
     async def start(self, subjects: Sequence[Subject]) -> None:
         """Start, stop and restart their tasks, as the last `configure` asks."""
+        self._ports.values.on_subjects(subjects)
         outdated = [key for key, (basis, _) in self._tasks.items() if (key, basis) not in self._wanted.items()]
         await cancel(*(self._tasks.pop(key)[1] for key in outdated))
         for key in self.active.keys() - self._wanted.keys():
@@ -50,10 +50,8 @@ class Sinks:
         self._wanted = {}
         await self.start(())
 
-    def alarm_rules(self) -> list[AlarmRule]:
-        return [rule for key in self._wanted for rule in (*self.active[key].alarms, _failure_of(key))]
-
     def publish(self, name: str, message: Message, at: Instant) -> None:
+        self._ports.values.take(name, message, at)
         for key, sink in self.active.items():
             try:
                 sink.take(name, message, at)
@@ -78,6 +76,25 @@ class Sinks:
             except Exception as error:
                 system.crashed(error, key)
             await asyncio.sleep(RETRY_S)
+
+
+def system_subject(kinds: Mapping[str, str], config: Config) -> Subject:
+    """The daemon itself, with the alarms of the sinks that the config asks for."""
+    group, _, name = SYSTEM.partition("/")
+    rules = (rule for key, kind, _ in _configured(kinds, config) for rule in (*kind.alarms, _failure_of(key)))
+    return Subject(group, name, name, (), (STORAGE, WORKER, INTERNAL, *rules))
+
+
+def _configured(kinds: Mapping[str, str], config: Config) -> Iterator[tuple[str, type[Sink], Any]]:
+    """Each sink's key, class and section. `enabled = false` also turns off the sections within."""
+    for key, target in kinds.items():
+        settings: Any = config
+        for name in key.split("."):
+            settings = getattr(settings, name, None)
+            if settings is None or not getattr(settings, "enabled", True):
+                break
+        else:
+            yield key, resolve_name(target), settings
 
 
 def _failure_of(key: str) -> AlarmRule:

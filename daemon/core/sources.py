@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from config.devices import Device
 from config.schema import Config
 from daemon.core.alarms import AlarmRule
 from daemon.core.messages import DeviceStatus, DeviceValues
@@ -34,6 +35,11 @@ class DeviceSummary(DeviceHealth, PartStatus, kw_only=True):
         return self.online
 
 
+def device_subject(name: str, device: Device) -> Subject:
+    units = tuple((f"values.{key}", point.unit) for key, point in device.points.items())
+    return Subject("devices", name, "instrument", (DeviceStatus, DeviceValues), (OFFLINE,), point_units=units)
+
+
 class _RunningSource(NamedTuple):
     basis: object  # with the site, so that a new one hears each device's status
     source: Source
@@ -46,6 +52,7 @@ class Sources:
         self._listener = Listener(ports.now, on_readings, self._on_health)
         self._links: dict[str, _RunningSource] = {}
         self._link_of: dict[str, str] = {}
+        self._devices: dict[str, Device] = {}
         self._stuck: set[str] = set()
 
     async def apply(self, config: Config, writable: set[str]) -> None:
@@ -58,6 +65,7 @@ class Sources:
         await cancel(*(self._links.pop(name).task for name in outdated))
         for device in self._link_of.keys() - config.devices.keys():
             self._ports.publish(device, DeviceStatus(False, "removed from the config"), self._ports.now())
+        self._devices = config.devices
         self._link_of = {name: device.link for name, device in config.devices.items()}
         for name, (link, devices, points) in wanted.items():
             if name not in self._links:
@@ -84,8 +92,7 @@ class Sources:
         self._tasks.start(write_once())
 
     def subjects(self) -> Iterator[Subject]:
-        for name in self._link_of:
-            yield Subject("devices", name, "instrument", (DeviceStatus, DeviceValues), (OFFLINE,))
+        return (device_subject(name, device) for name, device in self._devices.items())
 
     def status(self) -> list[DeviceSummary]:
         health = (each for running in self._links.values() for each in running.source.health())

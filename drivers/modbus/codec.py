@@ -28,11 +28,16 @@ def encode(value: float, point: Point) -> bytes:
     raw = (value - point.offset) / point.scale
     if not math.isfinite(raw) or (point.range and not point.range[0] <= value <= point.range[1]):
         raise LinkError(f"{value:g} is outside the point's range")
-    exchanged, endian = _LAYOUTS[point.order]
     try:
-        data = struct.pack(endian + STRUCT_CODES[point.type], raw if point.is_float else round(raw))
+        return pack(raw if point.is_float else round(raw), point)
     except (struct.error, OverflowError):
         raise LinkError(f"{value:g} does not fit the point's {point.type}") from None
+
+
+def pack(raw: float, point: Point) -> bytes:
+    """The registers that hold a raw number."""
+    exchanged, endian = _LAYOUTS[point.order]
+    data = struct.pack(endian + STRUCT_CODES[point.type], raw)
     return _exchange_bytes(data) if exchanged else data
 
 

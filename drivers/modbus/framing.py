@@ -33,13 +33,14 @@ class Framing(ABC):
 
 class TcpFraming(Framing):
     _framer = FramerSocket(False, None)
+    shortest = 3  # message: an exception
 
     def split(self, buffer: bytearray) -> list[Frame]:
         """Raises LinkError where the stream is not Modbus TCP, as nothing marks the start of the next frame."""
         frames = []
         while len(buffer) >= _MBAP.size:
             transaction, protocol, length = _MBAP.unpack_from(buffer)
-            if protocol or not 3 <= length <= 254:
+            if protocol or not self.shortest <= length <= 254:
                 raise LinkError("the reply is not Modbus TCP; a plain serial converter needs rtu+tcp://")
             end = _MBAP.size + length
             if len(buffer) < end:

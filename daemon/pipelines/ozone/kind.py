@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from config.meaning import OWN_UNIT
 from config.ozone import Ozone
 from daemon.core.commands import LEARNING_COMMANDS, Command
 from daemon.core.pipeline import PipelineKind, each, lazy
@@ -29,6 +30,12 @@ class ResumeControl(Command, tag="resume_control"):
     """End a hold that waits for an operator."""
 
 
+def _unit_points(section: Ozone) -> dict[str, str | None]:
+    outputs = section.control.outputs if section.control else {}
+    setpoints = {f"setpoints.{name}": output.point for name, output in outputs.items()}
+    return {OWN_UNIT: section.analyser, "power": section.power, **setpoints}
+
+
 KIND = PipelineKind(
     noun="generator",
     section=Ozone,
@@ -42,6 +49,7 @@ KIND = PipelineKind(
         "errors": store.export_errors,
         "writes": store.export_writes,
     },
+    unit_points=_unit_points,
     model_checks={"ozone": lazy("models.softsensor.stored:model_from")},
     writable=lambda section: section.control.writable() if section.control else (),
 )

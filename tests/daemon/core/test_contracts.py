@@ -38,6 +38,8 @@ SECTIONS = {
     "ozone": 'ozone.thing = {{ inputs = {{ a = "meter.a", b = "meter.b" }}, analyser = "meter.c" }}',
     "mqtt": "mqtt = {{ port = {port}, home_assistant = true }}",
     "http": "mqtt.enabled = false\nhttp.port = {port}",
+    "modbus_server": "mqtt.enabled = false\nmodbus_server.port = {port}\n"
+    'modbus_server.registers = [{{ address = 0, value = "ozone/thing.estimate" }}]',
 }
 every_pipeline = pytest.mark.parametrize("group", registry.PIPELINES)
 every_sink = pytest.mark.parametrize("key", registry.SINKS)
