@@ -1,15 +1,14 @@
 """Errors of battery life forecasts on the public cells. The own-curve model never sees the set that it scores."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.battery_prior import fit_prior
 from benchmarks.battery_sets import CellSet, read_sets
 from benchmarks.harness import Row, main, public_data
-from models.cycles.history import judge
-from models.life.backtest import Backtest, BacktestScore, CellBacktest, mean_score
+from models.cycles.history import LifeLimit
+from models.life.backtest import Backtest, BacktestScore, mean_score, scored_ages
 from models.life.distribution import LifePrior
 from models.life.experiment import repeat
 from models.life.forecast import ForecastSettings
@@ -30,7 +29,7 @@ def measure() -> Iterator[Row]:
         return
     sets = read_sets(data)
     for indicator in ("capacity", "window-time"):
-        outcome = repeat(sets["nasa"].cells[0], 100, ForecastSettings(1.38, None, "gaaa-elm", indicator), seeds=20)
+        outcome = repeat(sets["nasa"]["B0005"], 100, ForecastSettings("gaaa-elm", indicator), seeds=20)
         ours = f"{outcome.answered} of 20 answer, median {outcome.rul_error} cycles off"
         met = outcome.answered == 20 and outcome.rul_error is not None and outcome.rul_error <= 5
         yield Row(
@@ -40,18 +39,24 @@ def measure() -> Iterator[Row]:
     priors = {name: fit_prior([cells for other, cells in sets.items() if other != name]) for name in sets}
     for use_references, label in ((True, "With references"), (False, "No references")):
         scores, early = {}, []
-        for name, (eol_ah, cells) in sets.items():
-            backtest = Backtest(cells, ForecastSettings(eol_ah), use_references, priors[name])
-            scores[name] = mean_score([backtest.trial(index) for index in backtest.lives])
+        for name, cells in sets.items():
+            backtest = Backtest(cells, ForecastSettings(), use_references, prior=priors[name])
+            scores[name] = mean_score([backtest.trial(index) for index in backtest.ages])
             if name in LARGE:
-                answerable = [index for index, life in backtest.lives.items() if life * EARLY[0] >= 10]
-                early.append(mean_score([backtest.trial(index, EARLY) for index in answerable]))
+                answerable = [index for index in backtest.ages if (cells[index].eol_age or 0) * EARLY[0] >= 10]
+                early.append(
+                    mean_score([backtest.trial(index, scored_ages(cells[index], shares=EARLY)) for index in answerable])
+                )
         yield from (_with_references if use_references else _without_references)(scores)
         yield Row(f"{label}, large sets at 5% and 10% of life", _text(BacktestScore(*np.mean(early, axis=0))))
 
     for name, eol_ah in OTHER_THRESHOLDS.items():
-        backtest = Backtest(sets[name].cells, ForecastSettings(eol_ah), True, priors[name])
-        score = mean_score([backtest.trial(index) for index in backtest.lives])
+        backtest = Backtest(
+            {key: cell.limited(LifeLimit(eol_ah)) for key, cell in sets[name].items()},
+            ForecastSettings(),
+            prior=priors[name],
+        )
+        score = mean_score([backtest.trial(index) for index in backtest.ages])
         yield Row(f"With references, {name} at {eol_ah} Ah", _text(score))
     for name, other in zip(LARGE, LARGE[1:] + LARGE[:1], strict=True):
         yield Row(
@@ -81,14 +86,8 @@ def _without_references(scores: Mapping[str, BacktestScore]) -> Iterator[Row]:
 
 
 def _with_wrong_references(scored: CellSet, other: CellSet, prior: LifePrior) -> BacktestScore:
-    """The references are scaled to the same threshold, so that only their curves give them away."""
-    scale, settings = scored.eol_ah / other.eol_ah, ForecastSettings(scored.eol_ah)
-    scaled = [judge(replace(cell.measured, capacity=scale * cell.measured.capacity)) for cell in other.cells]
-    model = ReferenceSet(scaled, scored.eol_ah, prior=prior).model()
-    lives = Backtest(scored.cells, settings, use_references=False).lives
-    return mean_score(
-        [CellBacktest.of(scored.cells[index], life, settings, model, prior) for index, life in lives.items()]
-    )
+    backtest = Backtest(scored, ForecastSettings(), references=ReferenceSet(other, prior=prior), prior=prior)
+    return mean_score([backtest.trial(name) for name in backtest.ages])
 
 
 def _text(score: BacktestScore) -> str:

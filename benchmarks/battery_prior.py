@@ -12,7 +12,8 @@ import numpy as np
 from benchmarks.battery_sets import CREDIT, CellSet, read_sets
 from benchmarks.harness import public_data
 from models.arrays import Floats
-from models.cycles.history import HealthSeries, regular_capacity
+from models.cycles.history import HealthSeries, LifeLimit, judge
+from models.cycles.measurements import CellMeasurements
 from models.life.distribution import QUANTILES, SHIPPED, LifePrior, hidden_layer
 from models.life.references import AgedCell
 
@@ -34,7 +35,9 @@ def fit_prior(sets: Sequence[CellSet]) -> LifePrior:
     curves += [simulated(rng) for _ in range(SIMULATED_CURVES)]
     shapes, outlooks = [], []
     for capacity, eol_ah in curves:
-        if (cell := AgedCell.of(capacity, eol_ah)) and cell.failed:
+        if (
+            cell := AgedCell.of(judge(CellMeasurements(capacity.cycle, capacity.value), LifeLimit(eol_ah)))
+        ) and cell.failed:
             ages, outlook = cell.examples(EXAMPLES_PER_CURVE, rng)
             shapes.append(cell.curve.shape(ages))
             outlooks.append(outlook)
@@ -57,11 +60,12 @@ def quantile_regression(columns: Floats, target: Floats, share: float) -> Floats
 
 
 def varied(cells: CellSet, count: int, rng: np.random.Generator) -> Iterator[tuple[HealthSeries, float]]:
-    for index in rng.integers(len(cells.cells), size=count):
-        capacity = regular_capacity(cells.cells[index])
+    for index in rng.integers(len(cells), size=count):
+        cell = list(cells.values())[index]
+        capacity, usual_ah = cell.trend, cell.threshold or 0
         start = np.median(capacity.value[:10])
-        deepest = max(1.0, (start - np.median(capacity.value[-7:])) / (start - cells.eol_ah))
-        eol_ah = start - (start - cells.eol_ah) * rng.uniform(0.7, min(deepest, 1.6))
+        deepest = max(1.0, (start - np.median(capacity.value[-7:])) / (start - usual_ah))
+        eol_ah = start - (start - usual_ah) * rng.uniform(0.7, min(deepest, 1.6))
         yield HealthSeries(capacity.cycle * rng.lognormal(0, STRETCH), capacity.value), eol_ah
 
 

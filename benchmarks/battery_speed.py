@@ -14,7 +14,7 @@ from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cell
 from models.arrays import Floats
 from models.cycles.cycle import CycleSettings
-from models.cycles.history import CellHistory, judge, regular_capacity
+from models.cycles.history import CellHistory, LifeLimit, judge
 from models.cycles.measurements import CellMeasurements
 from models.learning.learners import GENETIC, NODES, ga_elm
 from models.learning.network import Network
@@ -28,10 +28,10 @@ SEEDS = 9
 def measure() -> Iterator[Row]:
     yield _search()
     rng = np.random.default_rng(0)
-    *references, cell = (_cell_of_1000_cycles(rng) for _ in range(61))
-    fit_s = _median_seconds(lambda: ReferenceSet(references, 1.0).model(), 3)
+    cell, references = _cell_of_1000_cycles(rng), {str(name): _cell_of_1000_cycles(rng) for name in range(60)}
+    fit_s = _median_seconds(lambda: ReferenceSet(references).model(), 3)
     yield Row("Fit 60 references of 1,000 cycles", f"{fit_s:.2f} s", target="2 s", met=fit_s <= 2)
-    one = partial(ReferenceSet(references, 1.0).forecast, cell.until(800), ForecastSettings(1.0))
+    one = partial(ReferenceSet(references).forecast, cell.until(800), ForecastSettings())
     forecast_ms = 1000 * _median_seconds(one, 50)
     yield Row("One forecast from them, at cycle 800", f"{forecast_ms:.1f} ms", target="10 ms", met=forecast_ms <= 10)
 
@@ -48,7 +48,7 @@ def _search() -> Row:
         job.update(x=x.tolist(), y=y.tolist())
         return network
 
-    capacity = regular_capacity(read_cell(NASA_TABLES / "B0005.csv", CycleSettings()).until(100))
+    capacity = read_cell(NASA_TABLES / "B0005.csv", CycleSettings()).until(100).trend
     for seed in range(SEEDS):
         extrapolate(capacity, 1.38, 0, timed, np.random.default_rng(seed))
     command = [peer_python("intelelm", ["intelelm==1.3.0"]), ROOT / "benchmarks" / "peers" / "intelelm_search.py"]
@@ -67,7 +67,7 @@ def _cell_of_1000_cycles(rng: np.random.Generator) -> CellHistory:
     capacity, eol_ah = simulated(rng)
     cycles = np.arange(1, 1001)
     values = np.interp(cycles / 1000 * capacity.cycle[-1], capacity.cycle, capacity.value) / eol_ah
-    return judge(CellMeasurements(cycles.astype(float), values))
+    return judge(CellMeasurements(cycles.astype(float), values), LifeLimit(1.0))
 
 
 def _median_seconds(work: Callable[[], object], repeats: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from daemon.plots.canvas import canvas
 from models.cycles.history import CellHistory, regular_capacity
-from models.life.forecast import Forecast
+from models.life.result import Forecast
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -46,8 +46,8 @@ def _draw(axes: "Axes", panel: Panel, eol_ah: float) -> None:
     for colour, each in zip(COLOURS, panel.forecasts, strict=False):
         if band := each.band:
             label = f"at {each.cycle}: {each.rul_cycles} left (90%: {each.rul_low} to {each.rul_high})"
-            axes.plot(band.cycle, band.capacity_ah, color=colour, label=label)
-            axes.fill_between(band.cycle, band.low_ah, band.high_ah, color=colour, alpha=0.18, linewidth=0)
+            axes.plot(band.age, band.capacity, color=colour, label=label)
+            axes.fill_between(band.age, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
     axes.axhline(eol_ah, color="tab:red", linestyle="--", linewidth=1, label=f"end of life, {eol_ah:g} Ah")
     axes.set(xlabel="Cycle", ylabel="Capacity (Ah)", ylim=(bottom, top + 0.05 * (top - bottom)))
     axes.set_title(panel.title, fontsize=10)

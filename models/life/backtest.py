@@ -1,17 +1,18 @@
 """Score forecasts on cells whose end of life is known, with the metrics of Saxena et al. (2010)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from models.cycles.history import CellHistory, end_of_life, regular_capacity
+from models.cycles.history import CellHistory
 from models.life.distribution import LifePrior
-from models.life.forecast import Forecast, ForecastSettings, forecast
+from models.life.forecast import LEAST_CHECKUPS, ForecastSettings, forecast
 from models.life.reference_set import ReferenceSet
 from models.life.references import ReferenceModel
+from models.life.result import Forecast
 
 SHARES_OF_LIFE = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 SHORTEST_LIFE = 60
@@ -35,32 +36,36 @@ class BacktestScore(NamedTuple):
     width: float
     alpha_lambda: float
     horizon: float
+    unanswered: float
 
 
 @dataclass(frozen=True)
 class CellBacktest:
     """One cell's forecasts, from young to old."""
 
-    life: int
+    life: float
     forecasts: list[Forecast]
 
     @classmethod
     def of(
         cls,
         cell: CellHistory,
-        life: int,
+        ages: Sequence[float],
         settings: ForecastSettings,
         references: ReferenceModel | None,
-        prior: LifePrior | None,
-        shares: Sequence[float] = SHARES_OF_LIFE,
+        prior: LifePrior | None = None,
     ) -> "CellBacktest":
-        return cls(life, [forecast(cell.until(round(share * life)), settings, references, prior) for share in shares])
+        assert cell.eol_age
+        return cls(cell.eol_age, [forecast(cell.until(age), settings, references, prior) for age in ages])
+
+    def answered(self) -> "CellBacktest":
+        return CellBacktest(self.life, [each for each in self.forecasts if each.eol_age is not None])
 
     def score(self) -> BacktestScore:
         """No answer counts as an error of the whole life, and as a miss."""
-        rows = [(each.cycle, each.eol_cycle, each.rul_low, each.rul_high) for each in self.forecasts]
-        cycle, eol, low, high = np.array(rows, dtype=float).T
-        rul, miss = self.life - cycle, np.abs(eol - self.life)
+        rows = [(each.age, each.eol_age, each.rul_low, each.rul_high) for each in self.forecasts]
+        age, eol, low, high = np.array(rows, dtype=float).T
+        rul, miss = self.life - age, np.abs(eol - self.life)
         settled = np.logical_and.accumulate((miss <= HORIZON_TOLERANCE * self.life)[::-1])[::-1]
         return BacktestScore(
             error=float(np.fmin(miss / self.life, 1).mean()),
@@ -68,38 +73,58 @@ class CellBacktest:
             width=float(np.nan_to_num((high - low) / self.life, nan=1).mean()),
             alpha_lambda=float(np.mean(miss <= ALPHA * rul)),
             horizon=float(rul[settled].max(initial=0) / self.life),
+            unanswered=float(np.isnan(eol).mean()),
         )
 
 
+def scored_ages(cell: CellHistory, at: float | None = None, shares: Sequence[float] = SHARES_OF_LIFE) -> list[float]:
+    """The ages at which a cell is forecast: `at`, or these shares of its life, or its check-ups within them.
+
+    There are none for a cell that has not failed, or failed too soon.
+    """
+    life = cell.eol_age
+    if not life or (cell.age_unit == "cycles" and life < SHORTEST_LIFE):
+        return []
+    if at is not None:
+        return [at] if at < life else []
+    if not cell.is_sparse:
+        return [round(share * life) for share in shares]
+    checkups: list[float] = cell.trend.cycle[LEAST_CHECKUPS - 1 :].tolist()
+    return [age for age in checkups if shares[0] * life <= age <= shares[-1] * life]
+
+
 class Backtest:
-    """The cells must be sorted by name."""
+    """The cells must be sorted by name. With `references`, those serve for all, in place of the other cells."""
 
     def __init__(
         self,
-        cells: Sequence[CellHistory],
+        cells: Mapping[str, CellHistory],
         settings: ForecastSettings,
-        use_references: bool,
+        use_references: bool = True,
+        at: float | None = None,
+        references: ReferenceSet | None = None,
         prior: LifePrior | None = None,
     ) -> None:
-        self._cells, self._settings, self._prior = cells, settings, prior
+        self._cells, self._settings, self._given, self._prior = cells, settings, references, prior
         self._use_references = use_references and settings.method == "auto"
+        folds = 2 if len(cells) >= HALVED_FROM else len(cells)
+        self._folds = {name: index % folds for index, name in enumerate(cells)}
         self._models: dict[int, ReferenceModel | None] = {}
-        lives = (end_of_life(regular_capacity(cell), settings.eol_ah) for cell in cells)
-        # By index, for the cells that can be scored.
-        self.lives = {index: life for index, life in enumerate(lives) if life and life >= SHORTEST_LIFE}
+        # For each cell that can be scored, the ages at which it is forecast.
+        self.ages = {name: ages for name, cell in cells.items() if (ages := scored_ages(cell, at))}
 
-    def trial(self, index: int, shares: Sequence[float] = SHARES_OF_LIFE) -> CellBacktest:
-        references = self._references(index)
-        return CellBacktest.of(self._cells[index], self.lives[index], self._settings, references, self._prior, shares)
+    def trial(self, name: str, ages: Sequence[float] | None = None) -> CellBacktest:
+        ages = self.ages[name] if ages is None else ages
+        return CellBacktest.of(self._cells[name], ages, self._settings, self._references(name), self._prior)
 
-    def _references(self, index: int) -> ReferenceModel | None:
+    def _references(self, name: str) -> ReferenceModel | None:
         if not self._use_references:
             return None
-        folds = 2 if len(self._cells) >= HALVED_FROM else len(self._cells)
-        fold = index % folds
-        if fold not in self._models:
-            others = [cell for number, cell in enumerate(self._cells) if number % folds != fold]
-            self._models[fold] = ReferenceSet(others, self._settings.eol_ah, self._settings.seed, self._prior).model()
+        if self._given:
+            return self._given.model(without=[self._cells[name]])
+        if (fold := self._folds[name]) not in self._models:
+            others = {other: cell for other, cell in self._cells.items() if self._folds[other] != fold}
+            self._models[fold] = ReferenceSet(others, self._settings.seed, self._prior).model()
         return self._models[fold]
 
 
@@ -110,19 +135,16 @@ def errors_on_unseen_cells(candidate: ReferenceSet, live: ReferenceSet) -> tuple
     wrong may be faulty records, so they must bear each other out: they alone are scored, and a single one ties.
     None if there is no such doubt, and no cell can tell the two apart.
     """
-    settings = ForecastSettings(candidate.eol_ah)
-    lives = ((cell, end_of_life(regular_capacity(cell), settings.eol_ah)) for cell in candidate.cells)
-    failed = [(cell, life, live.has_seen(cell)) for cell, life in lives if life]
-    new = [(cell, life) for cell, life, is_old in failed if not is_old]
+    failed = [(cell, live.has_seen(cell)) for cell in candidate.cells if cell.eol_age and _trial_ages(cell)]
+    new = [cell for cell, is_old in failed if not is_old]
     # A version that was stored without its cells cannot be fitted without one of them.
-    old = [(cell, life) for cell, life, is_old in failed if is_old and live.cells]
+    old = [cell for cell, is_old in failed if is_old and live.cells]
     new, old = (group[:: -(-len(group) // TRIAL_CELLS) or 1] for group in (new, old))
 
-    def scores(references: ReferenceSet, cells: list[tuple[CellHistory, int]]) -> list[BacktestScore]:
+    def scores(references: ReferenceSet, cells: list[CellHistory]) -> list[BacktestScore]:
         folds = [cells[start::TRIAL_FOLDS] for start in range(min(TRIAL_FOLDS, len(cells)))]
-        models = [references.model(without=[cell for cell, _ in fold]) for fold in folds]
-        pairs = zip(folds, models, strict=True)
-        return [CellBacktest.of(*each, settings, model, None).score() for fold, model in pairs for each in fold]
+        pairs = ((each, references.model(without=fold)) for fold in folds for each in fold)
+        return [CellBacktest.of(each, _trial_ages(each), ForecastSettings(), model).score() for each, model in pairs]
 
     ours, theirs = scores(candidate, new), scores(live, new)
     in_doubt = bool(new) and all(score.coverage < LEAST_COVERAGE for score in theirs)
@@ -131,6 +153,12 @@ def errors_on_unseen_cells(candidate: ReferenceSet, live: ReferenceSet) -> tuple
     if ours == theirs and not in_doubt:
         return None
     return fmean(score.error for score in ours), fmean(score.error for score in theirs)
+
+
+def _trial_ages(cell: CellHistory) -> list[float]:
+    """Those of a backtest, for a life of any length."""
+    life = cell.eol_age or 0
+    return scored_ages(cell) if cell.is_sparse else [round(share * life) for share in SHARES_OF_LIFE]
 
 
 def mean_score(trials: Sequence[CellBacktest]) -> BacktestScore:

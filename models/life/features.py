@@ -25,10 +25,10 @@ class FadeCurve:
     `ages` is always a column, and each result has one row per age.
     """
 
-    def __init__(self, capacity: HealthSeries, eol_ah: float) -> None:
-        smooth = without_excursions(capacity, LEAST_SPIKE)
+    def __init__(self, capacity: HealthSeries, eol_ah: float, is_sparse: bool = False) -> None:
+        smooth = capacity if is_sparse else without_excursions(capacity, LEAST_SPIKE)
         self.age = float(capacity.cycle[-1])
-        self._stride = max(1.0, self.age / MOST_POINTS)
+        self._stride = self.age / 1000 if is_sparse else max(1.0, self.age / MOST_POINTS)
         points = np.arange(1.0, max(round(self.age / self._stride), 8) + 1)
         self._headroom = _filled(smooth, points * self._stride) / eol_ah - 1
         self._sum = np.append(0, self._headroom.cumsum())

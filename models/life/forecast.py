@@ -7,18 +7,20 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import LEAST_CYCLES, CellHistory, HealthSeries, end_of_life, regular_capacity
+from models.cycles.history import LEAST_CYCLES, CellHistory, HealthSeries
 from models.learning.learners import LEARNERS
+from models.life.alarms import near_end, track
 from models.life.distribution import LifeInterval, LifePrior, shipped_prior
 from models.life.features import FadeCurve
-from models.life.indirect import estimated_capacity, has_lapsed, merged, window_times, worst_and_best
+from models.life.indirect import estimated_capacity, estimated_end, has_lapsed, merged, window_times, worst_and_best
 from models.life.paper import CapacityProjection, project_directly, project_indirectly
 from models.life.references import ReferenceModel
+from models.life.result import CapacityBand, Forecast
 
 Method = Literal["auto", "gaaa-elm", "ga-elm", "elm", "bp"]
 Indicator = Literal["capacity", "window-time"]
 
-FIRST_CYCLES = 5
+LEAST_CHECKUPS = 3
 # The interval reaches this share past the remaining life without a knee: ending right there, it would miss half the
 # cells that keep to their course. It stops at a multiple of the age.
 KNEELESS_ROOM = 0.1
@@ -38,46 +40,17 @@ FLOOR = 0.8
 
 @dataclass(frozen=True)
 class ForecastSettings:
-    eol_ah: float
-    nominal_ah: float | None = None
     method: Method = "auto"
     indicator: Indicator = "capacity"
     seed: int = 0
 
     def project(self, history: CellHistory, capacity: HealthSeries, until: float = 0) -> CapacityProjection | None:
-        """By the paper's method, to the end of life and at least to cycle `until`. None with too few window times."""
-        learn, rng = LEARNERS[self.method], np.random.default_rng(self.seed)
+        """By the paper's method, to the end of life and at least to age `until`. None with too few window times."""
+        learn, rng, threshold = LEARNERS[self.method], np.random.default_rng(self.seed), history.threshold
+        assert threshold
         if self.indicator == "capacity":
-            return project_directly(capacity, self.eol_ah, until, learn, rng)
-        return project_indirectly(window_times(history), capacity, self.eol_ah, until, learn, rng)
-
-
-@dataclass(frozen=True)
-class CapacityBand:
-    """The capacity expected from now until past the end of life. Its edges cross the threshold at the 90% interval."""
-
-    cycle: Floats
-    capacity_ah: Floats
-    low_ah: Floats
-    high_ah: Floats
-
-    def expected_ah(self, cycle: int) -> float:
-        return float(np.interp(cycle, self.cycle, self.capacity_ah))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Forecast:
-    """`reason` says why a value is None. `method` names what gave the answer."""
-
-    cycle: int
-    eol_cycle: int | None = None
-    rul_cycles: int | None = None
-    rul_low: int | None = None
-    rul_high: int | None = None
-    soh: float | None = None
-    method: str
-    reason: str | None = None
-    band: CapacityBand | None = None
+            return project_directly(capacity, threshold, until, learn, rng)
+        return project_indirectly(window_times(history), capacity, threshold, until, learn, rng)
 
 
 class TrendLife(NamedTuple):
@@ -94,33 +67,38 @@ def forecast(
     prior: LifePrior | None = None,
 ) -> Forecast:
     """Poor data gives nulls and a reason, never an error. Another `prior` is for scoring on unseen cells."""
-    measured, eol_ah = regular_capacity(history), settings.eol_ah
-    blank = Forecast(
-        cycle=history.last_cycle, soh=_health(history, measured, settings.nominal_ah), method=settings.method
-    )
-    if (ended := end_of_life(measured, eol_ah)) is not None:
-        return _with_lives(replace(blank, method="measured"), LifeInterval(ended, ended, ended))
+    result = _forecast(history, settings, references, prior)
+    fade = track(history.trend, history.first_capacity) if history.first_capacity else None
+    return replace(result, alarms=near_end(result), track=fade)
+
+
+def _forecast(
+    history: CellHistory, settings: ForecastSettings, references: ReferenceModel | None, prior: LifePrior | None
+) -> Forecast:
+    measured, eol_ah, blank = history.trend, history.threshold, Forecast.blank(history, settings.method)
+    if (ended := history.eol_age) is not None:
+        blank = replace(blank, method="measured", basis="The end of life has been measured.")
+        return blank.with_lives(LifeInterval(ended, ended, ended), history)
 
     trend, suffix = measured, ""
+    least, noun = (LEAST_CHECKUPS, "check-ups") if history.is_sparse else (LEAST_CYCLES, "cycles")
     if settings.indicator == "window-time":
-        if not (estimated := estimated_capacity(history, measured)) or len(estimated) < LEAST_CYCLES:
+        if not (estimated := estimated_capacity(history, measured)) or len(estimated) < least:
             return replace(blank, reason=NO_WINDOW_TIMES)
         trend = estimated
     elif has_lapsed(history, measured) and (estimated := estimated_capacity(history, measured)):
         trend = merged(measured, estimated)
         suffix = "+window-time" if len(trend) > len(measured) else ""
-    if len(trend) < LEAST_CYCLES:
-        return replace(blank, reason=f"too few cycles: {len(trend)} valid, and a forecast needs {LEAST_CYCLES}")
+    if len(trend) < least or not eol_ah:
+        return replace(blank, reason=f"too few {noun}: {len(trend)} valid, and a forecast needs {least}")
 
-    answer = partial(
-        _auto, measured, eol_ah, references if settings.method == "auto" else None, prior or shipped_prior()
-    )
+    answer = partial(_auto, history, references if settings.method == "auto" else None, prior or shipped_prior())
     lives, method, curve = answer(trend)
     if trend.cycle[-1] > measured.cycle[-1]:
         for bound in worst_and_best(measured, trend):
             lives = lives.holding(*answer(bound).lives)
     if curve is None:
-        return _with_lives(replace(blank, method=method), lives)
+        return replace(blank, method=method).with_lives(lives, history)
 
     path = None
     if settings.method != "auto":
@@ -130,20 +108,22 @@ def forecast(
         # The paper gives no interval. That of the cell's own curve serves, stretched to hold the paper's answer.
         life = max(projection.life, curve.age + 1)
         lives, path, method = lives.holding(life)._replace(best=life), projection.capacity, settings.method
-    if blank.cycle - curve.age >= STALE_CYCLES and round(lives.high) <= blank.cycle:
+    if np.count_nonzero(history.age > curve.age) >= STALE_CYCLES and round(lives.high) <= blank.age:
         return replace(blank, reason=OUTLIVED.format(curve.age))
     # Cycles that tell nothing of the capacity use up life, but cannot show that it has ended.
-    lives = LifeInterval(lives.low, max(lives.best, blank.cycle + 1), max(lives.high, blank.cycle + 1))
-    return _with_lives(replace(blank, method=method + suffix, band=capacity_band(curve, eol_ah, lives, path)), lives)
+    lives = LifeInterval(lives.low, max(lives.best, blank.age + 1), max(lives.high, blank.age + 1))
+    rests_on = f"{references.cells} references" if references and method == "auto:references" else "its own fade"
+    band, basis = capacity_band(curve, eol_ah, lives, path), f"The forecast of this cell rests on {rests_on}."
+    return replace(blank, method=method + suffix, band=band, basis=basis).with_lives(lives, history)
 
 
-def _auto(
-    measured: HealthSeries, eol_ah: float, references: ReferenceModel | None, prior: LifePrior, trend: HealthSeries
-) -> TrendLife:
+def _auto(history: CellHistory, references: ReferenceModel | None, prior: LifePrior, trend: HealthSeries) -> TrendLife:
+    eol_ah = history.threshold
+    assert eol_ah
     # Up to the last full discharge, only a measurement can say that life has ended.
-    if (ended := end_of_life(trend[trend.cycle > measured.cycle[-1]], eol_ah)) is not None:
+    if (ended := estimated_end(trend[trend.cycle > history.trend.cycle[-1]], history)) is not None:
         return TrendLife(LifeInterval(ended, ended, ended), "window-time")
-    curve = FadeCurve(trend, eol_ah)
+    curve = FadeCurve(trend, eol_ah, history.is_sparse)
     distribution, alike, method = prior.distribution(curve), False, "auto:own-curve"
     if references:
         distribution, alike = references.distribution(curve, distribution)
@@ -154,18 +134,6 @@ def _auto(
         lives = lives.holding(min(kneeless + KNEELESS_ROOM * (kneeless - curve.age), FARTHEST_KNEELESS * curve.age))
     # A cycle below the threshold may turn out to be the first of the three.
     return TrendLife(lives.holding(curve.age) if trend.value[-1] < eol_ah else lives, method, curve)
-
-
-def _health(history: CellHistory, regular: HealthSeries, nominal_ah: float | None) -> float | None:
-    if not len(regular):
-        return None
-    valid_ah = regular.value
-    return float(valid_ah[-1] / (nominal_ah or np.median(valid_ah[:FIRST_CYCLES])))
-
-
-def _with_lives(blank: Forecast, lives: LifeInterval) -> Forecast:
-    rul_low, rul, rul_high = (max(0, round(life) - blank.cycle) for life in lives)
-    return replace(blank, eol_cycle=round(lives.best), rul_cycles=rul, rul_low=rul_low, rul_high=rul_high)
 
 
 def capacity_band(curve: FadeCurve, eol_ah: float, lives: LifeInterval, path: HealthSeries | None) -> CapacityBand:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import CONFIRMING_CYCLES, CellHistory, HealthSeries, without_excursions
+from models.cycles.history import CONFIRMING_CYCLES, CellHistory, HealthSeries, LifeLimit, without_excursions
+from models.cycles.measurements import CellMeasurements
+from models.cycles.verdicts import Verdict
 from models.learning.learners import NetworkTrainer, elm
 from models.learning.network import Network
 
@@ -46,17 +48,15 @@ class CapacityMap:
 
 def window_times(history: CellHistory) -> HealthSeries:
     """Those of the regular cycles, and of partial discharges that crossed the window."""
-    return without_excursions(
-        HealthSeries(history.cycle.astype(float), history.window_time_s)[history.window_time_s > 0]
-    )
+    return without_excursions(HealthSeries(history.age, history.window_time_s)[history.window_time_s > 0])
 
 
 def has_lapsed(history: CellHistory, capacity: HealthSeries) -> bool:
     """Whether full discharges have stopped, or are the exception."""
     if not len(capacity):
         return False
-    since = np.count_nonzero(history.cycle > capacity.cycle[-1])
-    return bool(since >= CONFIRMING_CYCLES or 2 * len(capacity) < len(history.cycle))
+    since = np.count_nonzero(history.age > capacity.cycle[-1])
+    return bool(since >= CONFIRMING_CYCLES or 2 * len(capacity) < len(history))
 
 
 def estimated_capacity(history: CellHistory, capacity: HealthSeries) -> HealthSeries | None:
@@ -64,6 +64,15 @@ def estimated_capacity(history: CellHistory, capacity: HealthSeries) -> HealthSe
     times = window_times(history)
     to_capacity = fit_map(times, capacity, elm, np.random.default_rng(0))
     return HealthSeries(times.cycle, to_capacity.capacity_ah(times.value)) if to_capacity else None
+
+
+def estimated_end(estimates: HealthSeries, history: CellHistory) -> float | None:
+    """The end of life, were these estimates measurements."""
+    if not len(estimates):
+        return None
+    measured = CellMeasurements(estimates.cycle, estimates.value, age_unit=history.age_unit)
+    valid = np.full(len(estimates), Verdict.VALID, np.int8)
+    return CellHistory(measured, valid, estimates.value, np.nan * estimates.value, LifeLimit(history.threshold)).eol_age
 
 
 def merged(measured: HealthSeries, estimated: HealthSeries) -> HealthSeries:

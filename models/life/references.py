@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import LEAST_CYCLES, CellHistory, HealthSeries, end_of_life, regular_capacity
+from models.cycles.history import LEAST_CYCLES, CellHistory, HealthSeries
 from models.errors import ModelError
 from models.learning.ensemble import ElmEnsemble, fit_ensemble
 from models.learning.forest import Forest, grow_forest
@@ -64,11 +64,11 @@ class AgedCell:
     failed: bool
 
     @classmethod
-    def of(cls, capacity: HealthSeries, eol_ah: float) -> "AgedCell | None":
+    def of(cls, cell: CellHistory) -> "AgedCell | None":
         """None if the cell has too few cycles, or too little fade, to tell its life."""
-        if len(capacity) < LEAST_CYCLES:
+        if len(cell.trend) < (3 if cell.is_sparse else LEAST_CYCLES) or not cell.threshold:
             return None
-        curve, ended = FadeCurve(capacity, eol_ah), end_of_life(capacity, eol_ah)
+        curve, ended = FadeCurve(cell.trend, cell.threshold, cell.is_sparse), cell.eol_age
         life = ended or _completed_life(curve)
         return cls(curve, life, ended is not None) if life and life > LEAST_CYCLES + 1 else None
 
@@ -152,7 +152,7 @@ class ReferenceModel:
 
     def has_learned_from(self, cell: CellHistory) -> bool:
         """Whether a moment of this cell's life is among the examples."""
-        aged, examples = AgedCell.of(regular_capacity(cell), self.eol_ah), self.analogues
+        aged, examples = AgedCell.of(cell), self.analogues
         if aged is None or not (lived := examples.ages <= aged.curve.age).any():
             return False
         gaps = aged.curve.profile(examples.ages[lived, None]) - examples.profiles[lived]
@@ -188,11 +188,12 @@ class ReferenceModel:
 
 
 def fit_references(
-    cells: Sequence[CellHistory], eol_ah: float, seed: int = 0, prior: LifePrior | None = None
+    cells: Sequence[CellHistory], seed: int = 0, prior: LifePrior | None = None
 ) -> ReferenceModel | None:
     """Return None if no cell has aged enough to learn from."""
-    aged = [cell for history in cells if (cell := AgedCell.of(regular_capacity(history), eol_ah))]
+    aged = [cell for history in cells if (cell := AgedCell.of(history))]
     failed, unfailed = [cell for cell in aged if cell.failed], [cell for cell in aged if not cell.failed]
+    eol_ah = next((cell.threshold for cell in cells if cell.threshold), 1.0)
     model = _fit(failed, eol_ah, seed)
     if not unfailed:
         return model

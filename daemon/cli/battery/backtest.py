@@ -8,7 +8,7 @@ from daemon.cli.output import note, print_rows, progress
 from daemon.errors import InputError
 from daemon.files.cells import cell_files, read_cell
 from daemon.plots.battery import MOST_PANELS, Panel, plot_cells
-from models.cycles.history import CellHistory
+from models.cycles.history import CellHistory, LifeLimit
 from models.life.backtest import SHORTEST_LIFE, Backtest, BacktestScore, mean_score
 from models.life.reference_set import repeats
 
@@ -21,12 +21,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     files, cells = _read_distinct(args)
-    backtest = Backtest(cells, forecast_settings(args), use_references=not args.no_references)
-    if not backtest.lives:
+    backtest = Backtest(
+        dict(zip(map(str, files), cells, strict=True)), forecast_settings(args), use_references=not args.no_references
+    )
+    if not backtest.ages:
         raise InputError(
             f"nothing to score: no cell falls below {args.eol_ah:g} Ah after {SHORTEST_LIFE} cycles or more"
         )
-    trials = {index: backtest.trial(index) for index in progress(list(backtest.lives), "scoring")}
+    trials = {files.index(Path(name)): backtest.trial(name) for name in progress(list(backtest.ages), "scoring")}
     if args.plot:
         worst = sorted(trials, key=lambda index: -trials[index].score().error)
         # From the worst cell to the best, evenly, each at 30%, 50% and 70% of its life.
@@ -46,7 +48,9 @@ def run(args: argparse.Namespace) -> int:
 def _read_distinct(args: argparse.Namespace) -> tuple[list[Path], list[CellHistory]]:
     """Sorted by name. A copy of a cell would be that cell's reference, and flatter the score."""
     files = sorted(cell_files(args.paths), key=lambda path: (path.stem, path))
-    cells = [read_cell(path, cycle_settings(args)) for path in progress(files, "reading")]
+    cells = [
+        read_cell(path, cycle_settings(args)).limited(LifeLimit(args.eol_ah)) for path in progress(files, "reading")
+    ]
     repeated = repeats(cells)
     for index, original in repeated.items():
         note(f"{files[index]} is left out: it repeats {files[original]}")

@@ -9,6 +9,7 @@ from daemon.cli.output import note, print_rows, progress
 from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cell
 from models.cycles.cycle import CycleSettings
+from models.cycles.history import LifeLimit
 from models.learning.learners import LEARNERS
 from models.life.experiment import partial_correlation, repeat
 from models.life.forecast import ForecastSettings, Indicator
@@ -26,12 +27,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    cells = {name: read_cell(NASA_TABLES / f"{name}.csv", CycleSettings()) for name in args.cell}
+    cells = {
+        name: read_cell(NASA_TABLES / f"{name}.csv", CycleSettings()).limited(LifeLimit(args.eol_ah))
+        for name in args.cell
+    }
     rows = []
     for name, at, indicator, method in progress(
         list(product(cells, args.at, get_args(Indicator), LEARNERS)), "running"
     ):
-        outcome = repeat(cells[name], at, ForecastSettings(args.eol_ah, None, method, indicator), args.seeds)
+        outcome = repeat(cells[name], at, ForecastSettings(method, indicator), args.seeds)
         rows.append({"cell": name, "at": at, "indicator": indicator, "method": method} | outcome._asdict())
     print_rows(rows, args.json)
     for name, cell in cells.items():

@@ -8,11 +8,8 @@ from daemon.cli.options import counting, positive
 from daemon.cli.output import note, print_rows, progress
 from daemon.files.cells import cell_files, read_cell, read_reference
 from daemon.plots.battery import Panel, plot_cells
-from models.cycles.history import regular_capacity
+from models.cycles.history import LifeLimit
 from models.life.reference_set import ReferenceSet
-from models.life.references import AgedCell
-
-FIELDS = ("cycle", "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,24 +29,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    reading, settings = cycle_settings(args), forecast_settings(args, args.nominal_ah)
-    earlier = [read_reference(path, reading) for path in cell_files(args.reference)]
-    references = ReferenceSet(earlier, settings.eol_ah, settings.seed)
+    reading, settings = cycle_settings(args), forecast_settings(args)
+    limit = LifeLimit(args.eol_ah, None, args.nominal_ah)
+    earlier = {str(path): read_reference(path, reading).limited(limit) for path in cell_files(args.reference)}
+    references = ReferenceSet(earlier, settings.seed)
     if earlier and settings.method != "auto":
         note(f"--method {settings.method} uses no references")
-    elif useless := sum(not AgedCell.of(regular_capacity(cell), settings.eol_ah) for cell in references.cells):
+    elif useless := len(references.useless()):
         count = len(references.cells)
         note(f"{useless} of {count} references are left out: too short, or too far from {args.eol_ah:g} Ah")
 
     rows, panels = [], []
     for name in progress([name for given in args.files for name in _expanded(given)], "forecasting"):
-        history = read_cell(Path(name), reading, args.at)
+        history = read_cell(Path(name), reading, args.at).limited(limit)
         whole = read_cell(Path(name), reading) if earlier and args.at else history
         result = references.forecast(history, settings, whole if whole.is_same_cell(history) else None)
-        rows.append({"file": name} | {field: getattr(result, field) for field in FIELDS})
+        rows.append({"file": name} | result.fields())
         panels.append(Panel(f"{Path(name).name}: {result.reason or result.method}", history, [result]))
     if args.plot:
-        plot_cells(args.plot, panels, settings.eol_ah)
+        plot_cells(args.plot, panels, args.eol_ah)
     print_rows(rows, args.json)
     return 0
 

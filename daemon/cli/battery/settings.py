@@ -42,5 +42,5 @@ def add_forecast_options(parser: argparse.ArgumentParser) -> None:
     add_cycle_options(parser)
 
 
-def forecast_settings(args: argparse.Namespace, nominal_ah: float | None = None) -> ForecastSettings:
-    return ForecastSettings(args.eol_ah, nominal_ah, args.method, args.indicator, args.seed)
+def forecast_settings(args: argparse.Namespace) -> ForecastSettings:
+    return ForecastSettings(args.method, args.indicator, args.seed)

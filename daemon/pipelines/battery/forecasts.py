@@ -14,14 +14,14 @@ from daemon.pipelines.battery.learning import RETRY_S, CellTypeModel, VersionAdd
 from daemon.pipelines.battery.store import BatteryStore
 from drivers.reading import Instant
 from models.cycles.cycle import Cycle
-from models.cycles.history import CellHistory
-from models.life.forecast import Forecast, ForecastSettings, forecast
+from models.cycles.history import CellHistory, LifeLimit
+from models.life.forecast import ForecastSettings, forecast
+from models.life.result import Forecast
 
 # Cycles can come faster than forecasts only in a replay. Then the oldest go without.
 _BACKLOG = 64
 # The default tolerance, as a share of the expected capacity.
 _TOLERANCE = 0.01
-_FORECAST_FIELDS = [field for field in RulMessage.__struct_fields__ if field not in ("cell_id", "model_version")]
 
 
 class DueForecast(NamedTuple):
@@ -39,7 +39,7 @@ class VersionedForecast(NamedTuple):
 class ForecastQueue:
     def __init__(self, cell: CellOnTest, section: Battery, model: CellTypeModel, reporter: Reporter, ports: Ports):
         self._cell, self._section, self._model, self._reporter, self._ports = cell, section, model, reporter, ports
-        self._settings = ForecastSettings(section.eol_ah, section.nominal_ah, section.method, section.indicator)
+        self._settings = ForecastSettings(section.method, section.indicator)
         self._waiting: deque[DueForecast] = deque(maxlen=_BACKLOG)
         self._running: DueForecast | None = None
         self._serial = cell.record.serial
@@ -60,7 +60,11 @@ class ForecastQueue:
 
     def ask(self, at: Instant, scored: Cycle | None = None) -> None:
         self._renew_at = math.inf
-        self._waiting.append(DueForecast(self._cell.history, at, scored))
+        self._waiting.append(
+            DueForecast(
+                self._cell.history.limited(LifeLimit(self._section.eol_ah, None, self._section.nominal_ah)), at, scored
+            )
+        )
         self._advance()
 
     def renew(self) -> None:
@@ -78,7 +82,7 @@ class ForecastQueue:
         self._running, self.latest = None, self._none(0, reason)
 
     def fields(self) -> dict[str, Any]:
-        fields = {field: getattr(self.latest.forecast, field) for field in _FORECAST_FIELDS}
+        fields = self.latest.forecast.fields()
         return fields | {"cell_id": self._cell.record.cell_id, "model_version": self.latest.version}
 
     def publish(self, at: Instant) -> None:
@@ -111,18 +115,18 @@ class ForecastQueue:
 
     def _failed(self, due: DueForecast, error: Exception) -> None:
         self._renew_at = min(self._renew_at, self._ports.now().mono + RETRY_S)
-        self._done(due, self._none(due.history.last_cycle, f"the forecast failed: {error}"))
+        self._done(due, self._none(round(due.history.last_age), f"the forecast failed: {error}"))
 
     def _score(self, due: DueForecast) -> None:
         cycle, (last, version, _) = due.scored, self.latest
-        if cycle and cycle.valid and last.band and last.cycle < cycle.cycle <= last.band.cycle[-1]:
-            expected_ah = last.band.expected_ah(cycle.cycle)
+        if cycle and cycle.valid and last.band and last.age < cycle.cycle <= last.band.age[-1]:
+            expected_ah = last.band.expected(cycle.cycle)
             if abs(cycle.trend_ah - expected_ah) > (self._section.tolerance_ah or _TOLERANCE * expected_ah):
                 BatteryStore(self._ports.history).log_miss(self._cell.record, cycle, expected_ah, version, due.at.wall)
                 self._model.note_miss(self._reporter.name)
 
     def _none(self, cycle: int, reason: str) -> VersionedForecast:
-        return VersionedForecast(Forecast(cycle=cycle, method=self._settings.method, reason=reason))
+        return VersionedForecast(Forecast(age=cycle, method=self._settings.method, reason=reason))
 
 
 def forecast_life(

@@ -46,18 +46,18 @@ class RulMessage(Message):
 
     cell_id: Annotated[str, means("The cell that is on the channel.")]
     cycle: Annotated[
-        int, means("The number of the last finished discharge.", "cycles", metric="cycle", entity="Cycles run")
+        int | None, means("The number of the last finished discharge.", "cycles", metric="cycle", entity="Cycles run")
     ]
     eol_cycle: Annotated[int | None, means("The first of three valid cycles in a row below the threshold.")]
     rul_cycles: Annotated[
         int | None, means("The remaining useful life.", "cycles", metric="rul_cycles", entity="Remaining life")
     ]
     rul_low: Annotated[
-        int | None,
+        float | None,
         means("The lower end of the life's interval.", "cycles", metric="rul_low_cycles", entity="Remaining life, low"),
     ]
     rul_high: Annotated[
-        int | None,
+        float | None,
         means(
             "The upper end of the life's interval.", "cycles", metric="rul_high_cycles", entity="Remaining life, high"
         ),
@@ -69,6 +69,14 @@ class RulMessage(Message):
     method: Annotated[str, means("What gave the answer.")]
     reason: Annotated[str | None, means("Why a value is null.")]
     model_version: Annotated[int | None, means("The model version behind the forecast.", metric="model_version")]
+    age: Annotated[float, means("The age at the last measurement, in `age_unit`.")]
+    eol_age: Annotated[float | None, means("The age at the end of life, in `age_unit`.")]
+    age_unit: Annotated[str, means("`cycles`, `days`, `hours` or `Ah`: also the unit of `rul_low` and `rul_high`.")]
+    eol_date: Annotated[str | None, means("The day of the end of life at the cell's present pace: UTC, ISO 8601.")]
+    eol_date_low: Annotated[str | None, means("The first day of its interval.")]
+    eol_date_high: Annotated[str | None, means("The last day of its interval.")]
+    warnings: Annotated[list[str], means("Which of the alarms `near_end`, `knee` and `abnormal` hold for the cell.")]
+    basis: Annotated[str | None, means("What the forecast rests on, as a sentence.")]
 
 
 class BatteryStatus(RulMessage, PartStatus):
@@ -102,7 +110,7 @@ class BatteryStatus(RulMessage, PartStatus):
         }
 
     def urgency(self) -> float:
-        return float("inf") if self.rul_cycles is None else self.rul_cycles
+        return float("inf") if self.eol_age is None else max(self.eol_age - self.age, 0)
 
 
 class NewCell(Command, tag="new_cell"):

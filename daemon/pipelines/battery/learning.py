@@ -21,7 +21,7 @@ from daemon.storage.history import History
 from drivers.reading import Instant
 from models.cycles.accounting import remeasured
 from models.cycles.cycle import CycleSettings
-from models.cycles.history import CellHistory, end_of_life, regular_capacity, trend
+from models.cycles.history import CellHistory, LifeLimit, trend
 from models.errors import ModelError
 from models.library import Library, Version
 from models.life.backtest import errors_on_unseen_cells
@@ -245,18 +245,19 @@ class FitResult(NamedTuple):
 
 def fit_type(job: FitJob) -> FitResult:
     """Fit on the finished cells if they have changed, or else, if asked, on those and the ones still on test."""
-    eol_ah, live = job.section.eol_ah, job.live and load_references(job.live.address)
+    limit, live = LifeLimit(job.section.eol_ah), job.live and load_references(job.live.address)
     files, problems = read_references(job.references, job.settings)
     finished, running = _stored_cells(job, live)
-    data = _fingerprint(ReferenceSet(files.values(), eol_ah).cells, list(finished))
-    candidate = ReferenceSet([*files.values(), *finished.values()], eol_ah)
+    filed = {str(path): cell.limited(limit) for path, cell in files.items()}
+    data = _fingerprint(ReferenceSet(filed).cells, list(finished))
+    candidate = ReferenceSet(filed | finished)
     names = {path.name for path in files}
     meta: dict[str, object] = {"site": job.site, "files": sorted(names)}
     lacks_cells = job.cause.with_running and live and not live.cells
     if (data != job.known_data or lacks_cells) and candidate.model():
         running = {}
     elif running:
-        candidate = ReferenceSet([*candidate.cells, *running.values()], eol_ah)
+        candidate = ReferenceSet(filed | finished | running)
         base = job.live and (job.live.without_running if job.live.running else job.live.address)
         meta |= {"running": list(running), "without_running": base and [base.number, base.created]}
     else:
@@ -287,7 +288,7 @@ def load_references(address: VersionAddress) -> ReferenceSet:
 
 def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, CellHistory], dict[str, CellHistory]]:
     """The type's finished cells and, if they are asked for, those still on test that have aged enough."""
-    store, eol_ah = BatteryStore(History.read_only(job.history)), job.section.eol_ah
+    store, limit = BatteryStore(History.read_only(job.history)), LifeLimit(job.section.eol_ah)
     records = store.cells()
     present = {record.channel: record for record in records}
     finished, running = {}, {}
@@ -300,14 +301,15 @@ def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, Cel
             history = store.trend(record)
         else:
             history = trend([each.cycle for each in remeasured(store.cycles(record), job.settings)])
+        history = history.limited(limit)
         # A paused channel teaches nothing new, unless the retraining was asked of that very channel.
         is_asked = job.cause.with_running and record.channel == job.cause.channel
         if not (job.is_learning.get(record.channel, True) or is_asked or (live and live.has_seen(history))):
             continue
         # The stored end of life may be that of another threshold.
-        if not is_present or end_of_life(regular_capacity(history), eol_ah):
+        if not is_present or history.eol_age is not None:
             finished[record.label] = history
-        elif job.cause.with_running and AgedCell.of(regular_capacity(history), eol_ah):
+        elif job.cause.with_running and AgedCell.of(history):
             running[record.label] = history
     return finished, running
 
@@ -316,5 +318,5 @@ def _fingerprint(references: list[CellHistory], finished: list[str]) -> str:
     """Finished cells count by name: one that is left to cycle past its end teaches nothing more."""
     digest = hashlib.sha256(" ".join(finished).encode())
     for cell in references:
-        digest.update(cell.cycle[cell.valid].tobytes() + cell.capacity_ah[cell.valid].tobytes())
+        digest.update(cell.age[cell.valid].astype(int).tobytes() + cell.capacity[cell.valid].tobytes())
     return digest.hexdigest()

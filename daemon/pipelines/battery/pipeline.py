@@ -69,7 +69,7 @@ class BatteryPipeline(Pipeline):
 
     def status(self) -> list[BatteryStatus]:
         cycles, fields = self._cell.cycles, self.forecasts.fields()
-        fields["cycle"] = self._cell.history.last_cycle
+        fields["cycle"] = fields["age"] = self._cell.history.last_cycle
         status = BatteryStatus(
             **fields,
             name=self.name,
@@ -95,8 +95,8 @@ class BatteryPipeline(Pipeline):
             role: ChartLine(history.cycle[at].tolist(), history.capacity_ah[at].tolist()) for role, at in dots.items()
         }
         if band := self.forecasts.latest.forecast.band:
-            curves = {"forecast": band.capacity_ah, "low": band.low_ah, "high": band.high_ah}
-            lines |= {role: ChartLine(band.cycle.tolist(), curve.tolist()) for role, curve in curves.items()}
+            curves = {"forecast": band.capacity, "low": band.low, "high": band.high}
+            lines |= {role: ChartLine(band.age.tolist(), curve.tolist()) for role, curve in curves.items()}
         return Chart(unit="Ah", by_time=False, lines=lines, threshold=self.section.eol_ah)
 
     def close(self) -> None:

@@ -3,7 +3,7 @@ import pytest
 
 from models.cycles.accounting import find_cycles
 from models.cycles.cycle import CycleSettings, Samples
-from models.cycles.history import trend
+from models.cycles.history import LifeLimit, trend
 from models.life.forecast import ForecastSettings, forecast
 from tests.models.cycles.cells import CUTOFF_V, Cycling, cycles_in, fade
 
@@ -15,7 +15,7 @@ def not_valid(cycles):
 
 
 def life(cycles, eol_ah):
-    return forecast(trend(cycles), ForecastSettings(eol_ah))
+    return forecast(trend(cycles).limited(LifeLimit(eol_ah)), ForecastSettings())
 
 
 @with_and_without_cutoff

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from models.cycles.history import judge
+from models.cycles.history import LifeLimit, judge
 from models.cycles.measurements import CellMeasurements
 
 EOL_AH = 1.6
@@ -18,7 +18,7 @@ def window_of(capacity_ah):
     return 1500 * (capacity_ah / 2) ** 1.7
 
 
-def history(capacity_ah, window_time_s=None, valid=None, cycle=None):
+def history(capacity_ah, window_time_s=None, valid=None, cycle=None, eol_ah=EOL_AH):
     capacity_ah = np.array(capacity_ah, dtype=float)
     count = len(capacity_ah)
     return judge(
@@ -27,5 +27,6 @@ def history(capacity_ah, window_time_s=None, valid=None, cycle=None):
             capacity_ah,
             np.full(count, np.nan) if window_time_s is None else np.array(window_time_s, dtype=float),
             np.ones(count, dtype=bool) if valid is None else np.array(valid, dtype=bool),
-        )
+        ),
+        LifeLimit(eol_ah),
     )

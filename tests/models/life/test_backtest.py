@@ -2,17 +2,18 @@ import pytest
 
 from benchmarks.battery_sets import read_sets
 from models.life.backtest import Backtest, CellBacktest, mean_score
-from models.life.forecast import Forecast, ForecastSettings
-from tests.models.life.curves import EOL_AH, fade, history
+from models.life.forecast import ForecastSettings
+from models.life.result import Forecast
+from tests.models.life.curves import fade, history
 
 
 def said(cycle, eol, low, high):
-    return Forecast(cycle=cycle, eol_cycle=eol, rul_low=low - cycle, rul_high=high - cycle, method="auto")
+    return Forecast(age=cycle, eol_age=eol, rul_low=low - cycle, rul_high=high - cycle, method="auto")
 
 
 def test_scores_match_a_worked_example():
     forecasts = [
-        Forecast(cycle=20, method="auto", reason="too few cycles"),
+        Forecast(age=20, method="auto", reason="too few cycles"),
         said(30, 105, 90, 120),
         said(40, 350, 200, 400),
         said(60, 109, 101, 121),
@@ -27,22 +28,22 @@ def test_scores_match_a_worked_example():
 @pytest.mark.parametrize("others", [3, 11])
 def test_a_scored_cell_is_not_among_its_references(others):
     cells = [history(fade(300 + index)) for index in range(others)] + [history(fade(900, knee=0.9))]
-    trial = Backtest(cells, ForecastSettings(EOL_AH), use_references=True).trial(others)
+    trial = Backtest(dict(enumerate(cells)), ForecastSettings()).trial(others)
     assert {each.method for each in trial.forecasts} == {"auto:unlike-references"}
 
 
 def test_ends_of_life_match_the_published_list(public_data):
     rows = [line.split(",") for line in (public_data / "battery" / "cells.csv").read_text().splitlines()[1:]]
-    for name, (eol_ah, cells) in read_sets(public_data).items():
+    for name, cells in read_sets(public_data).items():
         listed = [int(life) for of_set, _, _, life in rows if of_set == name and life and int(life) >= 60]
-        found = Backtest(cells, ForecastSettings(eol_ah), use_references=False).lives.values()
+        found = [cells[each].eol_age for each in Backtest(cells, ForecastSettings()).ages]
         assert sorted(found) == sorted(listed)
 
 
 @pytest.mark.parametrize(("use_references", "worst_error"), [(True, 0.085), (False, 0.22)])
 def test_accuracy_and_coverage_on_real_cells(public_data, use_references, worst_error):
-    eol_ah, cells = read_sets(public_data)["xjtu"]
-    backtest = Backtest(cells, ForecastSettings(eol_ah), use_references)
-    score = mean_score([backtest.trial(index) for index in backtest.lives])
+    cells = read_sets(public_data)["xjtu"]
+    backtest = Backtest(cells, ForecastSettings(), use_references)
+    score = mean_score([backtest.trial(index) for index in backtest.ages])
     assert score.error < worst_error
     assert 0.84 < score.coverage < 0.96

@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 
 from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cycle_table
+from models.cycles.history import LifeLimit
 from models.life.forecast import ForecastSettings, Indicator, Method, forecast
 from models.life.references import fit_references
 from tests.models.life.curves import EOL_AH, fade, history, window_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-AUTO = ForecastSettings(EOL_AH)
+AUTO = ForecastSettings()
 LIVES = (440, 480, 520, 560)
 
 
@@ -24,7 +25,7 @@ def timed(capacity_ah, **columns):
 
 
 def answer(result):
-    return replace(result, band=None)
+    return replace(result, band=None, track=None)
 
 
 def holds(result, life):
@@ -33,7 +34,7 @@ def holds(result, life):
 
 @pytest.fixture(scope="module")
 def references():
-    return fit_references([history(fade(life)) for life in LIVES], EOL_AH)
+    return fit_references([history(fade(life)) for life in LIVES])
 
 
 @pytest.fixture(params=[*get_args(Method), "auto with references"])
@@ -44,7 +45,7 @@ def method(request):
 @pytest.fixture(params=get_args(Indicator))
 def predict(request, method, references):
     """Every way to forecast. Each passes all the checks in TestEveryMethod."""
-    settings = ForecastSettings(EOL_AH, method=method.split()[0], indicator=request.param)
+    settings = ForecastSettings(method=method.split()[0], indicator=request.param)
     model = references if "references" in method else None
     return lambda cell, **changes: forecast(cell, replace(settings, **changes), model)
 
@@ -97,11 +98,11 @@ class TestEveryMethod:
     def test_its_band_starts_at_the_cell_and_crosses_the_threshold_with_the_interval(self, predict):
         result = predict(timed(fade(500, 300)))
         band = result.band
-        assert band.expected_ah(301) == pytest.approx(1.759, abs=0.004)
-        assert band.expected_ah(result.eol_cycle) == pytest.approx(EOL_AH, abs=0.002)
-        assert np.interp(300 + result.rul_low, band.cycle, band.low_ah) == pytest.approx(EOL_AH, abs=0.004)
-        assert band.high_ah[-1] == pytest.approx(EOL_AH, abs=0.002)
-        assert (band.low_ah <= band.capacity_ah).all() and (band.capacity_ah <= band.high_ah).all()
+        assert band.expected(301) == pytest.approx(1.759, abs=0.004)
+        assert band.expected(result.eol_cycle) == pytest.approx(EOL_AH, abs=0.002)
+        assert np.interp(300 + result.rul_low, band.age, band.low) == pytest.approx(EOL_AH, abs=0.004)
+        assert band.high[-1] == pytest.approx(EOL_AH, abs=0.002)
+        assert (band.low <= band.capacity).all() and (band.capacity <= band.high).all()
 
 
 values = st.floats(1e-3, 1e4) | st.floats(1.55, 2) | st.sampled_from([np.nan, 0.0, -1.0, 2.0])
@@ -112,19 +113,19 @@ rows = st.tuples(st.integers(1, 3) | st.integers(1, 10**7), values, values, st.s
 def test_any_history_gives_an_ordered_answer_or_a_reason(references, table, name, indicator):
     steps, capacity, window, valid = zip(*table, strict=True)
     cell = history(capacity, window, valid, np.cumsum(steps))
-    result = forecast(cell, ForecastSettings(EOL_AH, None, name, indicator), references)
+    result = forecast(cell, ForecastSettings(name, indicator), references)
     if result.reason is None:
         assert 0 <= result.rul_low <= result.rul_cycles <= result.rul_high
         assert result.rul_cycles == max(0, result.eol_cycle - result.cycle)
-        assert result.band is None or np.isfinite(result.band.capacity_ah).all()
+        assert result.band is None or np.isfinite(result.band.capacity).all()
     else:
         assert result.rul_cycles is None
 
 
 @pytest.mark.parametrize("scale", [0.001, 140])
 def test_the_size_of_the_cell_does_not_matter(references, scale):
-    scaled = fit_references([history(scale * fade(life)) for life in LIVES], scale * EOL_AH)
-    result = forecast(history(scale * fade(500, 200)), ForecastSettings(scale * EOL_AH), scaled)
+    scaled = fit_references([history(scale * fade(life), eol_ah=scale * EOL_AH) for life in LIVES])
+    result = forecast(history(scale * fade(500, 200), eol_ah=scale * EOL_AH), AUTO, scaled)
     assert result.eol_cycle == pytest.approx(forecast(history(fade(500, 200)), AUTO, references).eol_cycle, abs=3)
 
 
@@ -163,8 +164,8 @@ def test_a_few_invalid_cycles_just_before_the_end_do_not_withdraw_the_forecast()
 
 @pytest.mark.parametrize(("cycle", "most"), [(125, 8), (127, 4), (129, 1), (130, 1)])
 def test_near_the_end_a_few_references_give_way_to_the_cells_own_curve(cycle, most):
-    cell, *others = (read_cycle_table(path) for path in sorted(NASA_TABLES.glob("*.csv")))
-    result = forecast(cell.until(cycle), ForecastSettings(1.38), fit_references(others, 1.38))
+    cell, *others = (read_cycle_table(path).limited(LifeLimit(1.38)) for path in sorted(NASA_TABLES.glob("*.csv")))
+    result = forecast(cell.until(cycle), AUTO, fit_references(others))
     assert result.rul_cycles <= most and result.rul_high <= 4 * most
     assert result.rul_low <= max(0, 129 - cycle)
 
@@ -182,7 +183,7 @@ def test_estimated_capacities_widen_the_interval():
 
 
 def test_health_is_of_the_nominal_capacity_when_that_is_known():
-    assert forecast(history([2.0, 1.99]), replace(AUTO, nominal_ah=2.5)).soh == pytest.approx(1.99 / 2.5)
+    assert forecast(history([2.0, 1.99]).limited(LifeLimit(EOL_AH, None, 2.5)), AUTO).soh == pytest.approx(1.99 / 2.5)
 
 
 def test_the_window_time_indicator_needs_window_times():

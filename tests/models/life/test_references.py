@@ -7,15 +7,15 @@ import pytest
 from models.errors import ModelError
 from models.life.forecast import ForecastSettings, forecast
 from models.life.references import ReferenceModel, fit_references
-from tests.models.life.curves import EOL_AH, fade, history
+from tests.models.life.curves import fade, history
 
-AUTO = ForecastSettings(EOL_AH)
+AUTO = ForecastSettings()
 YOUNG = history(fade(510, 150, knee=0.9))
 
 
 @pytest.fixture(scope="module")
 def model():
-    return fit_references([history(fade(life, knee=0.9)) for life in range(400, 601, 25)], EOL_AH)
+    return fit_references([history(fade(life, knee=0.9)) for life in range(400, 601, 25)])
 
 
 def test_references_foresee_a_knee_and_narrow_the_interval(model):
@@ -33,13 +33,13 @@ def test_a_cell_unlike_its_references_falls_back_on_its_own_curve(model, life, k
 
 
 def test_one_reference_gives_a_wider_interval_than_many(model):
-    one = forecast(YOUNG, AUTO, fit_references([history(fade(500, knee=0.9))], EOL_AH))
+    one = forecast(YOUNG, AUTO, fit_references([history(fade(500, knee=0.9))]))
     many = forecast(YOUNG, AUTO, model)
     assert one.rul_high - one.rul_low > 1.5 * (many.rul_high - many.rul_low)
 
 
 def test_references_that_have_not_failed_count():
-    unfailed = fit_references([history(fade(life, 1400)) for life in (1900, 2000, 2100)], EOL_AH)
+    unfailed = fit_references([history(fade(life, 1400)) for life in (1900, 2000, 2100)])
     cell = history(fade(2050, 500))
     assert forecast(cell, AUTO, unfailed).eol_cycle == pytest.approx(2050, rel=0.08)
     assert forecast(cell, AUTO).eol_cycle != pytest.approx(2050, rel=0.2)
@@ -48,15 +48,15 @@ def test_references_that_have_not_failed_count():
 def test_references_stopped_before_their_knee_do_not_hide_it():
     failed = [history(fade(life, knee=0.5)) for life in (450, 550)]
     stopped = [history(fade(life, 385, knee=0.5)) for life in range(480, 521, 5)]
-    model = fit_references(failed + stopped, EOL_AH)
+    model = fit_references(failed + stopped)
     assert model.cells == 11
     assert forecast(history(fade(502, 300, knee=0.5)), AUTO, model).eol_cycle == pytest.approx(502, rel=0.04)
 
 
 def test_references_that_have_hardly_aged_or_were_never_alive_give_no_model():
     useless = [history(fade(500, 50)), history(fade(500, 5)), history([1.0] * 50), history([])]
-    assert fit_references(useless, EOL_AH) is None
-    assert fit_references([], EOL_AH) is None
+    assert fit_references(useless) is None
+    assert fit_references([]) is None
 
 
 def test_a_stored_model_answers_the_same(model):
@@ -65,7 +65,7 @@ def test_a_stored_model_answers_the_same(model):
     np.savez(file, allow_pickle=False, **arrays)
     file.seek(0)
     loaded = ReferenceModel.from_stored(dict(np.load(file)), json.loads(json.dumps(metadata)))
-    assert np.array_equal(forecast(YOUNG, AUTO, loaded).band.low_ah, forecast(YOUNG, AUTO, model).band.low_ah)
+    assert np.array_equal(forecast(YOUNG, AUTO, loaded).band.low, forecast(YOUNG, AUTO, model).band.low)
 
 
 @pytest.mark.parametrize(
