@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+_LARGEST_ERROR = 0.2
 _MOST_PER_SCAN = 0.3  # of the error, so that the loop stays stable when it is simulated in long steps
 
 
@@ -42,5 +43,5 @@ class Plc:
         if self.fall_back is not None:
             return self.fall_back
         if reading is not None:
-            setpoint *= 1 + (1 - reading / self.target) * min(step_s / self.reset_s, _MOST_PER_SCAN)
+            setpoint *= 1 + min(1 - reading / self.target, _LARGEST_ERROR) * min(step_s / self.reset_s, _MOST_PER_SCAN)
         return min(max(setpoint, self.limits[0]), self.limits[1])

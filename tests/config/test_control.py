@@ -1,15 +1,11 @@
 import pytest
-import tomli
 
 from config.errors import ConfigError
-from config.loader import build_config
-from tests.daemon.pipelines.ozone.control.loop import CONFIG, VOLTAGE, WHOLE_VOLTS
+from tests.daemon.pipelines.ozone.control.loop import VOLTAGE, config_of
 
 
 def control(tmp_path, **changes):
-    sections = {"mode": "write", "target": 150, "outputs": VOLTAGE, "ozone": "", "control": ""}
-    sections |= {"register": WHOLE_VOLTS} | changes
-    return build_config(tomli.loads(CONFIG.format(**sections)), tmp_path).ozone["gen1"].control
+    return config_of(tmp_path, **changes).ozone["gen1"].control
 
 
 def test_only_write_mode_makes_anything_writable(tmp_path):

@@ -20,41 +20,68 @@ CONFIG = """
 site = "test"
 state_dir = "."
 links.sim.url = "tcp://127.0.0.1:1"
-devices.uv = {{ link = "sim", points.concentration = {{ address = 0, type = "float32", unit = "g/Nm3" }} }}
+
+[devices.uv]
+link = "sim"
+period_s = {poll_s}
+points.concentration = {{ address = 0, type = "float32", unit = "g/Nm3" }}
+
+[devices.plc]
+link = "sim"
+period_s = {poll_s}
+points.target = {{ address = 0, type = "float32" }}
+points.dew_point = {{ address = 2, type = "float32" }}
+points.water_flow = {{ address = 4, type = "float32" }}
+points.resume = {{ address = 6 }}
+points.permit = {{ address = 7 }}
+unit_id = 3
 
 [devices.psu]
 link = "sim"
 profile = "ozone-supply"
+period_s = {poll_s}
+unit_id = 2
+points.power_set = {{ address = 20, type = "float32", unit = "W" }}
 points.voltage_set = {{ {register} }}
 
 [ozone.gen1]
 inputs.temperature = "psu.temperature"
 inputs.pressure = "psu.pressure"
 inputs.flow = "psu.flow"
-inputs.voltage = "psu.voltage"
+inputs.{drive} = "psu.{drive}"
 inputs.frequency = "psu.frequency"
 analyser = "uv.concentration"
-running = "psu.output_on"
+{running}
 power = "psu.power"
 library = "library"
 {ozone}
-
+"""
+CONTROL = """
 [ozone.gen1.control]
 mode = "{mode}"
-target = {target}
+{target_key} = {target}
 outputs = {{ {outputs} }}
 {control}
 """
+SECTIONS = {"mode": "write", "target_key": "target", "target": 150, "outputs": VOLTAGE, "control": "", "poll_s": 1}
+SECTIONS |= {"ozone": "analyser_lag_s = 12", "register": WHOLE_VOLTS, "drive": "voltage"}
+SECTIONS |= {"running": 'running = "psu.output_on"'}
+SHARED = 'permit = "psu.permit"\nheartbeat = "psu.heartbeat"\n'
+
+
+def config_of(folder, **sections):
+    """With `mode` None there is no control."""
+    sections = SECTIONS | sections
+    return build_config(tomli.loads((CONFIG + (CONTROL if sections["mode"] else "")).format(**sections)), folder)
 
 
 class Loop(Rig):
-    """Polls once a simulated second. The attributes in the second group put faults between plant and daemon."""
+    """The attributes in the second group put faults between plant and daemon. With a PLC, that holds the setpoints."""
 
     def __init__(self, folder, plant=None, model=None, **sections):
         super().__init__(folder)
         self.plant = plant or Generator()
-        self.sections = {"mode": "write", "target": 150, "outputs": VOLTAGE, "ozone": "analyser_lag_s = 12"}
-        self.sections |= {"register": WHOLE_VOLTS, "control": ""} | sections
+        self.sections = SECTIONS | sections
         self.setpoints = {name: self.plant.inputs[name] for name in ("voltage", "frequency")}
         self.messages = self.published
         self.writes = []
@@ -86,26 +113,32 @@ class Loop(Rig):
         self.start()
 
     def run(self, seconds):
-        """Returns the true concentration of each second."""
-        return np.array([self._second() for _ in range(seconds)])
+        """Returns the true concentration at each poll."""
+        return np.array([self.poll() for _ in range(round(seconds / self.sections["poll_s"]))])
 
     def store(self, name, value):
+        if self.plant.plc:
+            self.plant.write(f"{name}_set", value)
+            return self.plant.points()[f"{name}_set"], None
         self.setpoints[name] = value
         return value, None
 
     def make_config(self):
-        return build_config(tomli.loads(CONFIG.format(**self.sections)), self.folder)
+        return config_of(self.folder, **self.sections)
 
-    def _second(self):
-        plant = self.plant
-        plant.inputs |= {name: self.follow(name, setpoint) for name, setpoint in self.setpoints.items()}
-        plant.step()
-        self.now = Instant(self.now.wall + 1, self.now.mono + 1)
-        supply = {name: self.measure(name, value) for name, value in plant.inputs.items()}
-        supply |= {"power": plant.power, "output_on": float(plant.running), "permit": 1.0}
+    def poll(self):
+        plant, poll_s = self.plant, self.sections["poll_s"]
+        if not plant.plc:
+            plant.inputs |= {name: self.follow(name, setpoint) for name, setpoint in self.setpoints.items()}
+        plant.step(poll_s)
+        self.now = Instant(self.now.wall + poll_s, self.now.mono + poll_s)
+        points = plant.points() | {"heartbeat": 0.0}
+        points |= {name: self.measure(name, points[name]) for name in plant.inputs}
         for name, setpoint in self.setpoints.items():
-            supply[f"{name}_set"] = setpoint * self._units_per_plant_unit(name)
-        for device, values in (("psu", supply), ("uv", {"concentration": plant.analyser.reading})):
+            held = points[f"{name}_set"] if plant.plc else setpoint
+            points[f"{name}_set"] = held * self._units_per_plant_unit(name)
+        plc = {name: points[name] for name in self.config.devices["plc"].points}
+        for device, values in (("psu", points), ("uv", {"concentration": plant.analyser.reported}), ("plc", plc)):
             if device not in self.silent:
                 values = {name: self.overrides.get(f"{device}.{name}", value) for name, value in values.items()}
                 self.feed(device, values, self.now, "no reply")
@@ -116,6 +149,7 @@ class Loop(Rig):
         self.writes.append((point, value))
         name = point.removeprefix("psu.").removesuffix("_set")
         if name == "heartbeat":
+            self.plant.write(name, value)
             return done(value, None)
         read_back, error = self.on_write(name, value / self._units_per_plant_unit(name))
         return done(read_back and read_back * self._units_per_plant_unit(name), error)
