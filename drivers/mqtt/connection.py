@@ -84,7 +84,7 @@ class Connection:
             self._lost.clear()
             self._client = self._new_client()
 
-    async def keep_alive(self) -> None:
+    async def keep_alive(self, each_second: Callable[[], None] = lambda: None) -> None:
         """Raises BrokerError when the connection ends."""
         while not self._lost.is_set():
             try:
@@ -93,6 +93,7 @@ class Connection:
             except TimeoutError:
                 self._client.loop_misc()
                 self._watch_writes()
+                each_second()
         raise BrokerError(self._reason)
 
     @property

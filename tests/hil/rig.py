@@ -76,12 +76,12 @@ class Received(NamedTuple):
 class Subscriber:
     """Keeps every message. Topics given to its methods leave out `prognosd/<site>/`."""
 
-    def __init__(self, port, topic="#", site="test", login=None, prepare=None):
+    def __init__(self, port, topic="#", site="test", login=None, prepare=None, protocol=mqtt.MQTTv5):
         self.prefix = f"prognosd/{site}/"
         self.received = []
         self._parsed = {}
         subscribed = threading.Event()
-        self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, protocol=mqtt.MQTTv5)
+        self.client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, protocol=protocol)
         self.client.on_connect = lambda client, *_: client.subscribe(topic, qos=1)
         self.client.on_subscribe = lambda *_: subscribed.set()
         self.client.on_message = lambda _, __, message: self.received.append(

@@ -1,16 +1,35 @@
-"""The daemon against Mosquitto: outages, refusals, logins and TLS."""
+"""The daemon against real brokers: outages, logins, TLS and WebSockets."""
 
+import asyncio
 import json
 import shutil
 import signal
+import socket
+import ssl
 import subprocess
+import sys
+import time
 
 import pytest
+from paho.mqtt.client import MQTTv311
 
+from daemon.core.messages import Delivery
+from daemon.demo.broker import free_port
+from daemon.sinks.mqtt.outbox import Outbox
 from tests.hil.instruments import FIRST_COUNT, counter_sections
-from tests.hil.rig import wait_until
+from tests.hil.rig import is_listening, wait_until
 
 VALUES = "devices/meter/values"
+AMQTT = """
+import asyncio, sys
+from amqtt.broker import Broker
+async def serve():
+    plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
+    listeners = {"default": {"type": "tcp", "bind": f"127.0.0.1:{sys.argv[1]}"}}
+    await Broker({"listeners": listeners, "plugins": plugins}).start()
+    await asyncio.Event().wait()
+asyncio.run(serve())
+"""
 
 
 def counts(subscriber):
@@ -62,10 +81,10 @@ def test_a_reload_and_a_kill_during_the_drain_lose_nothing(make_broker, make_dae
     assert daemon.process.wait(60) == -signal.SIGKILL
     daemon.start()
     subscriber.wait_for("devices/meter/status", lambda payload: payload["reason"] == "removed from the config")
+    wait_until(lambda: set(counts(subscriber)) >= set(range(FIRST_COUNT, queued + 1)))
     copies = {}
     for payload in subscriber.payloads(VALUES):
         assert copies.setdefault(payload["seq"], payload) == payload
-    assert set(counts(subscriber)) >= set(range(FIRST_COUNT, queued + 1))
     assert len(subscriber.payloads(VALUES)) - len(copies) <= 1000
 
 
@@ -109,41 +128,55 @@ def test_a_frozen_broker_is_noticed_and_nothing_is_lost(broker, make_daemon, sub
     wait_until(lambda: set(counts(subscriber)) >= set(range(FIRST_COUNT, polled + 10)))
 
 
-def test_a_denied_topic_is_counted_and_set_aside_and_blocks_nothing(
-    tmp_path, make_broker, make_daemon, subscribe, meter
-):
-    (tmp_path / "acl").write_text("topic readwrite #\ntopic deny prognosd/test/devices/secret/values\n")
-    broker = make_broker(f"allow_anonymous true\nacl_file {tmp_path / 'acl'}").start()
-    subscriber = subscribe(broker.port)
-    daemon = make_daemon(broker.port, counter_sections(meter.url) + counter_sections(meter.url, name="secret")).start()
-    assert (
-        "refused by the broker" in subscriber.wait_for("events", lambda each: each["kind"] == "data dropped")["message"]
-    )
-    subscriber.wait_for_count(VALUES, 50)
-    refused = daemon.status()["outbox"]["refused"]
-    daemon.stop()
-    kept = [json.loads(line) for line in (daemon.state_dir / "refused.jsonl").read_text().splitlines()]
-    assert len(kept) >= refused > 20
-    assert {(line["topic"], line["reason"]) for line in kept} == {
-        ("prognosd/test/devices/secret/values", "Not authorized")
-    }
-    assert daemon.log().count("refuses messages on") == 1
-
-
-@pytest.mark.parametrize("version", ["5", "3.1.1"])
-def test_a_message_too_large_for_the_broker_is_set_aside(make_broker, make_daemon, subscribe, meter, version):
-    broker = make_broker("allow_anonymous true\nmax_packet_size 400").start()
+def test_a_message_too_large_for_the_broker_is_set_aside(make_broker, make_daemon, subscribe, meter):
+    broker = make_broker("allow_anonymous true\nmax_packet_size 500").start()
     subscriber = subscribe(broker.port)
     points = ", ".join(f"{'long' * 15}{number} = {{ address = 0 }}" for number in range(8))
     wide = f'[devices.wide]\nlink = "meter"\nperiod_s = 3600\npoints = {{ {points} }}'
-    daemon = make_daemon(broker.port, counter_sections(meter.url) + wide, f'version = "{version}"').start()
-    wait_until(lambda: daemon.status()["outbox"]["refused"] == 1, 60)
-    last = wait_until(
-        lambda: (seqs := {each["seq"] for each in subscriber.payloads(VALUES)}) and max(seqs) > 100 and seqs
-    )
-    assert last == set(range(1, max(last) + 1))
+    daemon = make_daemon(broker.port, counter_sections(meter.url) + wide).start()
+    told = subscriber.wait_for("events", lambda each: each["kind"] == "data dropped")
+    assert told["message"].startswith("1 messages refused by the broker")
+    seqs = [each["seq"] for each in subscriber.wait_for_count(VALUES, 50)]
+    assert seqs == list(range(1, len(seqs) + 1))
     daemon.stop()
     assert json.loads((daemon.state_dir / "refused.jsonl").read_text())["topic"].endswith("wide/values")
+
+
+def test_a_long_message_that_closes_the_connection_does_not_hold_its_topic(make_broker, make_daemon, subscribe):
+    async def fill(state_dir):
+        state_dir.mkdir()
+        outbox = Outbox(state_dir, 10**6)
+        for seq, length in enumerate([1, 2000, 1], 1):
+            payload = json.dumps({"seq": seq, "text": "x" * length}).encode()
+            outbox.put("prognosd/test/notes", payload, time.time(), False, Delivery.RESULT)
+        await outbox.close()
+
+    broker = make_broker("allow_anonymous true\nmax_packet_size 1000").start()
+    subscriber = subscribe(broker.port)
+    daemon = make_daemon(broker.port, mqtt='version = "3.1.1"')
+    asyncio.run(fill(daemon.state_dir))
+    daemon.start()
+    subscriber.wait_for("notes", lambda each: each["seq"] == 3, 60)
+    daemon.stop()
+    assert json.loads((daemon.state_dir / "refused.jsonl").read_text())["payload"]["seq"] == 2
+
+
+def test_amqtt_gets_a_backlog_whole_and_in_order(make_daemon, subscribe, meter):
+    port = free_port()
+    daemon = make_daemon(port, counter_sections(meter.url, 0.005), 'version = "3.1.1"').start()
+    wait_until(lambda: daemon.status()["outbox"]["backlog"] > 200)
+    daemon.stop()
+    with subprocess.Popen([sys.executable, "-c", AMQTT, str(port)]) as amqtt:
+        try:
+            wait_until(lambda: is_listening(port))
+            subscriber = subscribe(port, protocol=MQTTv311)
+            daemon.start()
+            seqs = [each["seq"] for each in subscriber.wait_for_count(VALUES, 300)]
+            assert seqs == list(range(1, len(seqs) + 1))
+            daemon.stop()
+            subscriber.wait_for("status", lambda word: word == "offline")
+        finally:
+            amqtt.kill()
 
 
 def test_a_password_comes_from_a_file_or_a_credential_and_is_never_shown(tmp_path, make_broker, make_daemon, subscribe):
@@ -174,7 +207,7 @@ def certificates(tmp_path_factory):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
     for authority in ("ca", "other-ca"):
-        make(authority, "-addext", "keyUsage=keyCertSign")
+        make(authority)  # with no key usage, as a plant makes them
     signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
     make("broker", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
     make("client", *signed)
@@ -204,3 +237,29 @@ def test_tls_verifies_the_broker_and_shows_a_client_certificate(
         assert daemon.status()["outbox"]["delivered"] == 0
     else:
         wait_until(lambda: daemon.status()["outbox"]["delivered"] > 300)
+
+
+def test_a_cloud_brokers_client_id_alpn_and_websockets(
+    tmp_path, certificates, make_broker, make_daemon, subscribe, meter
+):
+    files = f"certfile {certificates}/broker.crt\nkeyfile {certificates}/broker.key"
+    (tmp_path / "acl").write_text("topic read #\ntopic write +/+/commands\npattern write prognosd/%c/#\n")
+    port = free_port()
+    listener = f"listener {port} 127.0.0.1\nprotocol websockets\nsocket_domain ipv4\n{files}"
+    broker = make_broker(f"allow_anonymous true\nacl_file {tmp_path / 'acl'}\n{listener}").start()
+    subscriber = subscribe(broker.port)
+    tls = f'[mqtt.tls]\nca_file = "{certificates}/ca.crt"\n'
+    mqtt = f'client_id = "test"\nwebsocket_path = "/mqtt"\ncommands = true\n{tls}'
+    daemon = make_daemon(port, counter_sections(meter.url, 0.005), mqtt).start()
+    subscriber.wait_for_count(VALUES, 100)
+    subscriber.publish("commands", {"id": "a", "command": "acknowledge", "name": "system"})
+    subscriber.wait_for("replies")
+    assert daemon.stop() == 0
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificates / "broker.crt", certificates / "broker.key")
+    context.set_alpn_protocols(["http/1.1", "x-amzn-mqtt-ca"])
+    with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as server:
+        make_daemon(server.getsockname()[1], mqtt=f'{tls}alpn = "x-amzn-mqtt-ca"', site="alpn").start()
+        with server.accept()[0] as client:
+            assert client.selected_alpn_protocol() == "x-amzn-mqtt-ca"

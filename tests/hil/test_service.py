@@ -217,12 +217,12 @@ def test_status_gives_one_json_object(broker, make_daemon, meter):
     assert [(device["name"], device["online"]) for device in status["devices"]] == [("meter", True)]
 
 
-def test_drops_since_the_last_report_are_told_at_a_stop(make_broker, subscribe, make_daemon, meter, tmp_path):
-    acl = tmp_path / "acl"
-    acl.write_text("topic read #\ntopic write prognosd/test/events\ntopic write prognosd/test/status\n")
-    broker = make_broker(f"allow_anonymous true\nacl_file {acl}").start()
+def test_drops_since_the_last_report_are_told_at_a_stop(make_broker, subscribe, make_daemon, meter):
+    broker = make_broker("allow_anonymous true\nmax_packet_size 500").start()
     subscriber = subscribe(broker.port)
-    daemon = make_daemon(broker.port, counter_sections(meter.url)).start()
+    points = ", ".join(f"{'long' * 15}{number} = {{ address = 0 }}" for number in range(8))
+    wide = f'[devices.wide]\nlink = "meter"\nperiod_s = 0.05\npoints = {{ {points} }}'
+    daemon = make_daemon(broker.port, counter_sections(meter.url) + wide).start()
     told = int(subscriber.wait_for("events")["message"].split()[0])
     wait_until(lambda: daemon.status()["outbox"]["refused"] > told + 5)
     wait_until(lambda: "backlog" in [alarm["code"] for alarm in daemon.status()["alarms"]])

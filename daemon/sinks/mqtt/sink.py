@@ -20,7 +20,7 @@ from daemon.storage.housekeeping import REPORT_EVERY_S, DropReport
 from drivers.mqtt.credentials import Credentials
 from drivers.reading import Instant
 
-BROKER = AlarmRule("broker", "fault", "Broker offline", raise_after_s=5, clear_after_s=2)
+BROKER = AlarmRule("broker", "fault", "Broker offline or refusing", raise_after_s=5, clear_after_s=2)
 BACKLOG = AlarmRule("backlog", "fault", "Messages are late or lost", raise_after_s=2, clear_after_s=5)
 LATE_S = 300.0
 
@@ -49,6 +49,8 @@ class MqttSink(Sink):
         stems = {f"{root}{each.group}/{each.name}" for each in subjects for root in ("", "alarms/")}
         self._outbox.forget_retained_outside({f"prognosd/{self.config.site}/{stem}" for stem in stems})
         new, self._subjects = set(subjects) - set(self._subjects), subjects
+        if self._uplink:
+            self._uplink.sender.holds.forget_idle()
         if self._uplink and self._uplink.is_online:
             self._uplink.greet(self._greetings(list(new)))
 
@@ -75,6 +77,9 @@ class MqttSink(Sink):
         offline = f"The broker {broker.address} cannot be reached: {broker.reason}. Messages wait in the outbox"
         if broker.reason != Uplink.CONNECTING:
             system.check(BROKER, None if broker.online else offline)
+        uplink = self._uplink or self._next_uplink
+        system.check(BROKER, uplink.command_problem(), cause="commands")
+        system.check(BACKLOG, uplink.delivery_problem(), cause="topics")
         if now.mono - self._drops.told_at <= REPORT_EVERY_S:
             problem = "Messages are being dropped or refused: see the `data dropped` events"
         elif (outbox.oldest_age_s or 0) > LATE_S:
@@ -106,7 +111,7 @@ class MqttSink(Sink):
 
     def _send_now(self, topic: str, payload: bytes, retain: bool) -> None:
         if self._uplink:
-            self._uplink.send_now(topic, payload, retain)
+            self._uplink.sender.send_now(topic, payload, retain)
 
     def _greetings(self, subjects: Sequence[Subject] | None = None) -> Iterator[tuple[str, bytes]]:
         """For Home Assistant: its entities, and a state for each alarm that it would otherwise show as unknown."""

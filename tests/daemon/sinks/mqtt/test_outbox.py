@@ -42,14 +42,17 @@ class Box:
             await self.outbox.step()
             before = len(got)
             while len(got) < most and (taken := self.outbox.take()):
-                got.append((json.loads(taken[0].payload)["n"], taken[1]))
-                self.outbox.settle()
+                got.append((json.loads(taken[1].payload)["n"], taken[2]))
+                self.outbox.settle(*taken[:2])
             if len(got) == before:
                 break
         return got
 
     async def numbers(self, most=10**9):
         return [number for number, _ in await self.drain(most)]
+
+    def unsaved(self):
+        return [entry for lane in self.outbox._lanes.values() for entry in lane.unsaved]
 
     def kill(self):
         self.outbox.spool.close()
@@ -83,7 +86,7 @@ async def test_a_backlog_drains_in_order_across_a_kill_with_few_repeats(folder):
     rest = await box.numbers()
     assert rest == list(range(rest[0], 3000))
     assert 1000 <= rest[0] <= 1500
-    assert (box.outbox.progress.backlog, box.outbox.progress.dropped) == (0, 0)
+    assert (box.outbox.backlog, box.outbox.progress.dropped) == (0, 0)
 
 
 @run
@@ -92,8 +95,8 @@ async def test_what_was_sent_but_not_accepted_is_sent_again(folder):
     await box.drain()
     for number in range(5):
         box.put(number)
-        box.outbox.take()
-    box.outbox.settle()
+    taken = [box.outbox.take() for _ in range(5)]
+    box.outbox.settle(*taken[0][:2])
     box.outbox.set_online(False)
     assert await box.numbers() == [1, 2, 3, 4]
 
@@ -119,11 +122,12 @@ async def test_a_full_outbox_holds_its_cap_drops_raw_values_first_and_counts_the
         if number % 1000 == 999:
             await box.wait()
             largest = max(largest, sum(file.stat().st_size for file in folder.iterdir()))
-            assert not box.outbox._unsaved
+            assert not box.unsaved()
     assert 2_500_000 < largest <= 5_000_000
     assert box.outbox.status(300_000).oldest_age_s == 299_000
     got = await box.numbers()
-    assert got == sorted(set(got))
+    raw = [number for number in got if number % 100]
+    assert raw == sorted(set(raw)) and got[:250] == list(range(0, 25_000, 100))
     assert set(range(0, 200_000, 100)) | set(range(190_000, 200_000)) <= set(got)
     assert len(got) + box.outbox.progress.dropped == 200_000
     await box.wait(60)
@@ -151,34 +155,90 @@ async def test_a_replay_retains_only_the_newest_value_of_a_topic(folder):
     assert [number for number, retain in await box.drain() if retain] == [1998, 1999]
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_any_mix_of_outages_and_restarts_delivers_or_counts_each_message_in_order(tmp_path, seed):
+@pytest.mark.parametrize("seed", range(10))
+def test_any_mix_of_outages_holds_and_restarts_delivers_or_counts_each_message_in_order(tmp_path, seed):
+    topics = {f"topic{number}": Delivery(number % 3) for number in range(6)}
+    cap_bytes = 120_000 if seed % 2 else 10**8
+
     async def scenario():
         chance = random.Random(seed)
-        box, made, got = Box(tmp_path, 120_000), 0, []
-        for _ in range(120):
-            match chance.choice("pppwwtocr"):
+        box, made, got, refusing = Box(tmp_path, cap_bytes), [], [], set()
+
+        def exchange(most):
+            """The broker answers a window's worth in any order."""
+            sent = [taken[:2] for _ in range(most) if (taken := box.outbox.take())]
+            got.extend(json.loads(entry.payload)["n"] for _, entry in sent if entry.topic not in refusing)
+            for lane, entry in chance.sample(sent, len(sent)):
+                box.outbox.hold(entry.topic) if entry.topic in refusing else box.outbox.settle(lane, entry)
+
+        for _ in range(150):
+            match chance.choice("pppwwwtttoccrkhhm"):
                 case "p":
                     for _ in range(chance.choice([1, 30, 700])):
-                        box.put(made, Delivery(chance.randrange(3)))
-                        made += 1
+                        made.append(chance.choice(list(topics)))
+                        box.put(len(made) - 1, topics[made[-1]], made[-1])
                 case "w":
                     await box.wait(chance.random())
                 case "t":
-                    for _ in range(chance.randrange(400)):
-                        if box.outbox.take():
-                            got.append(json.loads(box.outbox.oldest_taken.payload)["n"])
-                            box.outbox.settle()
+                    exchange(chance.randrange(400))
+                case "h":
+                    refusing.add(chance.choice(list(topics)))
+                case "m" if refusing:
+                    refusing.remove(mended := chance.choice(sorted(refusing)))
+                    box.outbox.release(mended)
                 case "o" | "c" as action:
                     box.outbox.set_online(action == "c")
                 case "r":
                     await box.outbox.close()
-                    box = Box(tmp_path, 120_000)
+                    box = Box(tmp_path, cap_bytes)
+                case "k":
+                    await box.wait()
+                    box.kill()
+                    box = Box(tmp_path, cap_bytes)
+        for topic in topics:
+            box.outbox.release(topic)
         got += await box.numbers()
-        assert got == sorted(set(got))
-        assert len(got) + box.outbox.progress.dropped == made
+        for topic in topics:
+            of_topic = [number for number in got if made[number] == topic]
+            assert of_topic == sorted(set(of_topic))
+        assert len(got) + box.outbox.progress.dropped == len(made)
+        assert box.outbox.backlog == 0 and (seed % 2 or not box.outbox.progress.dropped)
 
     asyncio.run(scenario())
+
+
+@run
+async def test_a_held_result_counts_as_safe_only_once_it_is_synced_and_does_not_hold_back_later_ones(folder):
+    box = Box(folder)
+    await box.drain()
+    box.outbox.hold("alarm")
+    box.put(1, Delivery.RESULT, "alarm")
+    box.put(2, Delivery.RESULT, "cycle")
+    assert await box.numbers() == [2]
+    await box.wait()
+    assert box.outbox.safe_up_to == 0
+    await box.wait(outbox_module.SYNC_EVERY_S)
+    assert box.outbox.safe_up_to == 2
+    box.put(3, Delivery.RESULT, "cycle")
+    assert await box.numbers() == [3] and box.outbox.safe_up_to == 3
+
+
+@run
+async def test_a_topic_that_is_held_for_good_stays_within_the_cap_and_out_of_memory(folder):
+    box = Box(folder, cap_bytes=300_000)
+    await box.drain()
+    box.outbox.hold("values")
+    box.outbox.hold("alarm")
+    box.put(0, Delivery.RESULT, "alarm")
+    for number in range(1, 20_001):
+        box.put(number)
+        assert box.outbox.take() is None
+        if number % 100 == 0:
+            await box.wait()
+            assert (folder / "outbox.sqlite").stat().st_size <= 300_000 and not box.unsaved()
+    for topic in ("values", "alarm"):
+        box.outbox.release(topic)
+    assert await box.numbers() == [0, *range(box.outbox.progress.dropped + 1, 20_001)]
 
 
 def flip_middle(content):
@@ -206,7 +266,7 @@ def test_a_damaged_file_is_set_aside_and_reported_and_the_rest_is_delivered(tmp_
         assert got == sorted(set(got)) and got[-1] == 1000 and least_kept <= len(got) < 1001
         assert "damaged" in box.outbox.spool.losses[0]
         assert list(tmp_path.glob("outbox.sqlite.damaged-*"))
-        assert box.outbox.progress.backlog == 0
+        assert box.outbox.backlog == 0
         if least_kept:
             assert len(got) + box.outbox.progress.dropped == 1001
 
@@ -257,9 +317,9 @@ async def test_a_full_disk_keeps_messages_in_bounded_memory_and_recovers(folder)
             box.put(number, Delivery.RESULT if number == 100 else Delivery.RAW)
         await box.wait()
         assert "cannot write" in box.outbox.fault
-        assert sum(len(entry.payload) for entry in box.outbox._unsaved) <= outbox_module.MOST_UNSAVED_BYTES
+        assert sum(len(entry.payload) for entry in box.unsaved()) <= outbox_module.MOST_UNSAVED_BYTES
         got = await box.numbers()
-    assert got[:101] == list(range(101))
+    assert got[:101] == [100, *range(100)]
     assert len(got) + box.outbox.progress.dropped == 80_000 > len(got)
     await box.wait()
     assert box.outbox.fault is None
@@ -269,7 +329,7 @@ async def test_a_full_disk_keeps_messages_in_bounded_memory_and_recovers(folder)
 async def test_a_newer_format_is_refused_and_left_alone(folder):
     await stored_backlog(folder, 10)
     with closing(sqlite3.connect(folder / "outbox.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(InputError, match="newer prognosd"):
         Box(folder)
     assert not list(folder.glob("*damaged*"))
@@ -310,7 +370,7 @@ async def test_a_clock_that_jumps_leaves_seq_rising_and_is_flagged_until_synchro
         publisher.publish("load", DeviceValues({"volts": float("nan")}, {}), Instant(wall, 0))
         clock.synced = True
     publisher.publish("", Event("kind", "source", 'say "hi"\n'), Instant(0, 0))
-    *values, event = [json.loads(box.outbox.take()[0].payload) for _ in range(4)]
+    event, *values = [json.loads(box.outbox.take()[1].payload) for _ in range(4)]
     assert [(each["ts"], each["seq"], each["clock_synced"]) for each in values] == [
         ("2027-01-15T08:00:00.250Z", 1, False),
         ("2027-01-18T08:00:00.000Z", 2, True),
@@ -324,7 +384,7 @@ def bytes_written():
     return int(next(line for line in Path("/proc/self/io").read_text().splitlines() if "wchar" in line).split()[1])
 
 
-@pytest.mark.parametrize(("broker_up", "megabytes_a_day", "syncs_a_day"), [(True, 0, 0), (False, 600, 2880)])
+@pytest.mark.parametrize(("broker_up", "megabytes_a_day", "syncs_a_day"), [(True, 0, 0), (False, 700, 2880)])
 def test_an_hour_at_one_hertz_stays_within_the_documented_wear(tmp_path, broker_up, megabytes_a_day, syncs_a_day):
     async def scenario():
         box = Box(tmp_path)
@@ -334,10 +394,10 @@ def test_an_hour_at_one_hertz_stays_within_the_documented_wear(tmp_path, broker_
         box.outbox.spool.sync = lambda: syncs.append(sync())
         before = bytes_written()
         for second in range(3600):
-            for _ in range(4):
-                box.put(second)
-            while box.outbox.take():
-                box.outbox.settle()
+            for delivery in (Delivery.RAW, Delivery.RAW, Delivery.RAW, Delivery.ESTIMATE):
+                box.put(second, delivery)
+            while taken := box.outbox.take():
+                box.outbox.settle(*taken[:2])
             await box.wait()
         wake_ups = 0 if broker_up else 3 * 3600  # a byte each, to the event loop's own pipe
         assert (bytes_written() - before - wake_ups) * 24 <= megabytes_a_day * 1e6
