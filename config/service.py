@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from config.base import FilePath, Name, Port, Positive, Section
+from config.sparkplug import Sparkplug
 
 
 class Tls(Section, frozen=True, kw_only=True):
@@ -58,6 +59,7 @@ class Mqtt(BrokerAccess, frozen=True, kw_only=True):
     enabled: bool = True
     commands: bool = False
     home_assistant: bool = False
+    sparkplug: Sparkplug | None = None
 
     def client_id_at(self, site: str) -> str:
         return self.client_id or f"prognosd-{site}"

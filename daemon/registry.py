@@ -22,6 +22,7 @@ PIPELINES = {
 }
 SINKS = {
     "mqtt": "daemon.sinks.mqtt.sink:MqttSink",
+    "mqtt.sparkplug": "daemon.sinks.sparkplug.sink:SparkplugSink",
     "http": "daemon.sinks.web.sink:WebSink",
     "modbus_server": "daemon.sinks.modbus.sink:ModbusServerSink",
 }

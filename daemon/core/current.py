@@ -25,7 +25,7 @@ class CurrentValues:
 
     def __init__(self, ports: Ports) -> None:
         self._latest, self._alarms, self._started = ports.latest, ports.alarms, ports.now()
-        self.subjects: dict[str, Subject] = {}
+        self.subjects: dict[str, Subject] = {}  # replaced whole at each change
         self._held: dict[str, dict[type[Message], Held]] = {}
 
     def on_subjects(self, subjects: Sequence[Subject]) -> None:
@@ -43,6 +43,9 @@ class CurrentValues:
             for other in [kind for kind, each in held.items() if getattr(each.message, field, now_on) != now_on]:
                 del held[other]
         held[origin] = Held(message, at)
+        # A subject's own unit may come with a model that arrives later.
+        if (unit := getattr(message, "unit", None)) and (subject := self.subjects.get(source)) and unit != subject.unit:
+            self.subjects = self.subjects | {source: subject._replace(unit=unit)}
 
     def is_online(self, source: str) -> bool:
         """False for an instrument that does not answer, or has yet to."""

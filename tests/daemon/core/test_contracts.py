@@ -37,6 +37,7 @@ SECTIONS = {
     "batteries": 'batteries.thing = {{ voltage = "meter.a", current = "meter.b", eol_ah = 1 }}',
     "ozone": 'ozone.thing = {{ inputs = {{ a = "meter.a", b = "meter.b" }}, analyser = "meter.c" }}',
     "mqtt": "mqtt = {{ port = {port}, home_assistant = true }}",
+    "mqtt.sparkplug": 'mqtt = {{ port = {port}, sparkplug.group = "plant" }}',
     "http": "mqtt.enabled = false\nhttp.port = {port}",
     "modbus_server": "mqtt.enabled = false\nmodbus_server.port = {port}\n"
     'modbus_server.registers = [{{ address = 0, value = "ozone/thing.estimate" }}]',
@@ -205,4 +206,6 @@ def test_a_sink_takes_every_message_comes_and_goes_by_reload_and_leaves_nothing_
 def test_the_service_imports_no_sink_no_protocol_and_no_numerics_until_they_are_configured():
     program = "import sys, daemon.service, daemon.registry as r; r.pipeline_kinds(); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert not [name for name in modules if name.startswith(("daemon.sinks", "numpy", "paho", "aiohttp", "pymodbus"))]
+    assert not [
+        name for name in modules if name.startswith(("daemon.sinks", "numpy", "paho", "aiohttp", "pymodbus", "google"))
+    ]
