@@ -1,22 +1,25 @@
-"""Any table of numbers, whole, by column name."""
+"""Any table of numbers, wide or long, whole, by column name."""
 
 import difflib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from config.units import known_unit, name_and_unit
 from daemon.errors import InputError
 from daemon.files.grid import Field, Grid, open_grid
-from daemon.files.numbers import is_number
+from daemon.files.long_table import MAX_CELLS, LongTable, read_long_table
+from daemon.files.numbers import is_missing, is_number
+from daemon.files.quality import state_value
+from daemon.files.timeline import TimeColumns, Timeline
 from daemon.files.times import is_time
 from models.arrays import Floats
 
-MAX_CELLS = 20_000_000
 _TIME_NAME = re.compile(
     r"(?:^|[^a-z])(?:time|date|datetime|timestamp|epoch|elapsed|unnamed|index)(?:$|[^a-z])"
     r"|^(?:t|ts|t[ _]?[(/\[]?s[)\]]?|row|sample|record|id|no\.?|#|seq|seconds?|minutes?|hours?|days?|column \d+)$",
@@ -31,17 +34,21 @@ class Table:
     path: Path
     names: tuple[str, ...]
     values: Floats
-    lines: NDArray[np.int64]
+    lines: NDArray[np.int64]  # 0 for the rows of a long table, which are made from many
     time_columns: tuple[str, ...]
     text_columns: tuple[str, ...]
     notes: tuple[str, ...]
     _columns: dict[str, Floats]  # also the columns that count time or rows, and those that are empty
+    timeline: Timeline | None = None
+    units: dict[str, str] = field(default_factory=dict)  # where the file states one that is known
+    unread_tags: tuple[str, ...] = ()
 
     def find(self, name: str) -> str | None:
-        """The file's spelling of a column, which may differ in letter case, blanks and punctuation."""
+        """The file's spelling of a column, which may differ in letter case, blanks, punctuation and its unit."""
         if name in self._columns:
             return name
         alike = [known for known in self._columns if _letters(known) == _letters(name)]
+        alike = alike or [known for known in self._columns if _stem(known) == _stem(name)]
         return alike[0] if len(alike) == 1 else None
 
     def column(self, name: str) -> Floats:
@@ -49,15 +56,44 @@ class Table:
             return self._columns[found]
         if _letters(name) in map(_letters, self.text_columns + self.time_columns):
             raise InputError(f"{self.path}: column {name!r} does not hold numbers")
-        nearest = difflib.get_close_matches(name, self.names, n=1)
-        hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {', '.join(map(repr, self.names[:20]))}"
+        names = self.names + self.unread_tags
+        nearest = difflib.get_close_matches(name, names, n=1) or [each for each in names if _stem(name) in _stem(each)]
+        hint = f"did you mean {nearest[0]!r}?" if nearest else f"it has {', '.join(map(repr, names[:20]))}"
         raise InputError(f"{self.path}: there is no column {name!r}; {hint}")
 
     def select(self, names: Sequence[str]) -> Floats:
         return _side_by_side([self.column(name) for name in names], len(self.lines))
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, wanted: Sequence[str] | None = None, step_s: float | None = None) -> Table:
+    """Of a long table only the `wanted` tags are kept, in rows `step_s` apart or as often as it was scanned."""
+    stems = wanted and set(map(_stem, wanted))
+    if long := read_long_table(path, lambda tag: not stems or _stem(tag) in stems, step_s):
+        return _of_long(path, long)
+    if step_s:
+        raise InputError(f"{path}: --step is for long tables, with columns for tag, time and value")
+    return _read_wide(path)
+
+
+def _of_long(path: Path, long: LongTable) -> Table:
+    empty = [name for name, column in long.columns.items() if np.isnan(column).all()]
+    names, rows = tuple(name for name in long.columns if name not in empty), len(long.times)
+    return Table(
+        path=path,
+        names=names,
+        values=_side_by_side([long.columns[name] for name in names], rows),
+        lines=np.zeros(rows, dtype=np.int64),
+        time_columns=(),
+        text_columns=(),
+        notes=(*long.notes, *(f"tag {name!r} has no good number" for name in empty)),
+        _columns=long.columns,
+        timeline=Timeline(np.arange(rows), long.times, long.times if long.is_dated else None, long.has_zone),
+        units=_units({name: long.units.get(name, "") for name in long.columns}),
+        unread_tags=tuple(long.other_tags),
+    )
+
+
+def _read_wide(path: Path) -> Table:
     with open_grid(path) as grid:
         sample = grid.layout.sample
         names = [name or f"column {index + 1}" for index, name in enumerate(grid.layout.names)]
@@ -65,9 +101,12 @@ def read_table(path: Path) -> Table:
         for name, count in Counter(names[index] for index in numeric).items():
             if count > 1:
                 raise InputError(f"{count} columns are named {name!r}")
-        lines, values = _read_all(grid, numeric)
+        states = [index for index, cells in enumerate(sample) if cells and None not in map(state_value, cells)]
+        clock = TimeColumns(grid)
+        fields = [*map(Field, numeric), *(Field(index, _state) for index in states), *clock.fields]
+        lines, values = _read_all(grid, fields if numeric else [])
     columns = {}
-    for index, column in zip(numeric, values, strict=True):
+    for index, column in zip(numeric, values, strict=False):
         if index in grid.unreadable and grid.unreadable[index].count > np.count_nonzero(~np.isnan(column)):
             del grid.unreadable[index]  # occasional remarks, which the sample missed
         else:
@@ -77,6 +116,9 @@ def read_table(path: Path) -> Table:
     other = {names[index]: cells for index, cells in enumerate(sample) if names[index] not in columns}
     dates = [name for name, cells in other.items() if 2 * sum(map(is_time, cells)) > len(cells)]
     measured = tuple(name for name in columns if name not in empty and name not in counters)
+    columns |= {names[index]: column for index, column in zip(states, values[len(numeric) :], strict=False)}
+    counting = {names.index(name): columns[name] for name in counters}
+    timeline = clock.timeline(values[len(numeric) + len(states) :], counting)
     return Table(
         path=path,
         names=measured,
@@ -84,17 +126,31 @@ def read_table(path: Path) -> Table:
         lines=lines,
         time_columns=(*dates, *counters),
         text_columns=tuple(name for name in other if name not in dates),
-        notes=tuple(_notes(grid, [name for name in empty if name in grid.names])),
+        notes=tuple(_notes(grid, [name for name in empty if name in grid.names])) + clock.notes,
         _columns=columns,
+        timeline=timeline,
+        units=_units(dict(zip(names, grid.layout.units, strict=True))),
     )
 
 
-def _read_all(grid: Grid, columns: Sequence[int]) -> tuple[NDArray[np.int64], list[Floats]]:
+def _state(cell: str) -> float:
+    if (value := state_value(cell)) is None and not is_missing(cell):
+        raise ValueError("is not a state such as ON or OFF")
+    return np.nan if value is None else value
+
+
+def _units(stated: dict[str, str]) -> dict[str, str]:
+    """From the header, or else from what the file states apart from it."""
+    units = {name: name_and_unit(name)[1] or re.sub(r"^[(\[](.*)[)\]]$", r"\1", unit) for name, unit in stated.items()}
+    return {name: unit for name, unit in units.items() if known_unit(unit)}
+
+
+def _read_all(grid: Grid, fields: Sequence[Field]) -> tuple[NDArray[np.int64], list[Floats]]:
     chunks = []
     cells = 0
-    for chunk in grid.chunks([Field(column) for column in columns]) if columns else ():
+    for chunk in grid.chunks(fields) if fields else ():
         chunks.append(chunk)
-        cells += len(chunk.lines) * len(columns)
+        cells += len(chunk.lines) * len(fields)
         if cells > MAX_CELLS:
             raise InputError(f"the table has more than {MAX_CELLS:,} numbers")
     if not chunks:
@@ -124,6 +180,10 @@ def _notes(grid: Grid, empty: Sequence[str]) -> Iterator[str]:
 
 def _side_by_side(columns: Sequence[Floats], rows: int) -> Floats:
     return np.column_stack(columns) if columns else np.empty((rows, 0))
+
+
+def _stem(name: str) -> str:
+    return _letters(name_and_unit(name)[0])
 
 
 def _letters(name: str) -> str:

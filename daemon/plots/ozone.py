@@ -1,6 +1,6 @@
 """Estimates against the analyser, and their error, row by row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,14 @@ _CLOSE_UP_ROWS = 150
 
 
 def plot_estimates(
-    path: Path, title: str, model: OzoneModel, bands: Floats, frozen: Floats, targets: Floats, retrained: Sequence[int]
+    path: Path,
+    title: str,
+    model: OzoneModel,
+    bands: Floats,
+    frozen: Floats,
+    targets: Floats,
+    retrained: Sequence[int],
+    shares: Mapping[str, Floats],
 ) -> None:
     """Rows of `bands` are (estimate, low, high). `frozen` is what the starting version gives with no learning."""
     stretch = -(-len(bands) // _POINTS)
@@ -22,7 +29,8 @@ def plot_estimates(
     label = model.target + (f" ({model.units.target})" if model.units.target else "")
     means = f", means of {stretch} rows" if stretch > 1 else ""
     scored = np.isfinite(targets).any()
-    with canvas(path, rows=3 if scored else 2) as axes:
+    shares = {name: values for name, values in shares.items() if np.isfinite(values).any()}
+    with canvas(path, rows=2 + int(scored) + bool(shares)) as axes:
         whole, close = axes[0], axes[-1]
         for panel, part, step in ((whole, slice(None), stretch), (close, slice(-_CLOSE_UP_ROWS, None), 1)):
             x, estimate, low, high, measured = (_means(each[part], step) for each in (rows, *bands.T, targets))
@@ -46,6 +54,10 @@ def plot_estimates(
                 errors.axvline(row, color="C1", linewidth=0.8, zorder=0, label=None if index else "new version")
             errors.set(ylabel="absolute error", ylim=(0, None))
             errors.set_title("Error" + means, loc="left")
+        for name, values in shares.items():
+            axes[-2].plot(_means(rows, stretch), 100 * _means(values, stretch), linewidth=1, label=name)
+            axes[-2].set_ylabel("%")
+            axes[-2].set_title("Against commissioning", loc="left")
         for panel in axes:
             panel.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
 

@@ -4,13 +4,13 @@ A model can predict well and still have the cause wrong. Under a PLC's own loop,
 inputs, or rises as output falls, and a network learns just that.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from models.arrays import Floats
 from models.errors import ModelError
+from models.softsensor.drives import raises_output
 from models.softsensor.model import TARGET, OzoneModel
 
 _LEAST_OWN_SHARE = 0.25  # of an input's standard deviation, once the other inputs have explained what they can
@@ -19,9 +19,6 @@ _SHOWN = 0.3  # the least share of a learned effect that must show in the sample
 _BARELY_MOVED = 0.01  # standard deviation over mean
 _ROWS_PER_TERM = 5
 _MOST_BEND, _SAME_RANGE = 0.15, 0.7
-# More of these means more ozone. Frequency is not among them: a resonant supply can go either way.
-_DRIVE_NAME = re.compile(r"volt|power|current|duty|(^|[^a-z])k?v($|[^a-z])|^u($|[^a-z])", re.IGNORECASE)
-_DRIVE_UNITS = ("V", "kV", "W", "kW", "A", "mA")
 _REMEDY = "train on a commissioning sweep"
 
 
@@ -45,7 +42,7 @@ def check_steerable(model: OzoneModel, commissioning: OzoneModel | None, columns
                 f"{name} never moved independently in the training data "
                 f"(the other inputs explain {1 - share**2:.0%} of its variance): {_REMEDY}"
             )
-        is_drive = _DRIVE_NAME.search(name) or model.units.inputs[column] in _DRIVE_UNITS
+        is_drive = raises_output(name, model.units.inputs[column])
         if is_drive and effects.mean() < least_effect:
             learned = "falls" if effects.mean() < -error else "hardly changes"
             raise ModelError(
@@ -60,6 +57,8 @@ def check_steerable(model: OzoneModel, commissioning: OzoneModel | None, columns
     if not any_effect:
         names = " or ".join(model.inputs[column] for column in columns)
         raise ModelError(f"the learned response is implausible: {model.target} hardly changes with {names}: {_REMEDY}")
+    if "advice" not in (first := commissioning or model).fit_for:
+        raise ModelError(first.findings.get("advice", f"the training data cannot support advice: {_REMEDY}"))
 
 
 def is_bent(model: OzoneModel, commissioning: OzoneModel, columns: Sequence[int]) -> bool:

@@ -1,6 +1,6 @@
 """The stored ozone model: fused networks, and what is known of the data that they learned from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import le
@@ -68,9 +68,13 @@ class OzoneModel:
     half_width: float  # of its 90% interval, on the same samples
     power: Network | None = None
     fit_for: tuple[Purpose, ...] = PURPOSES  # what its training data can support
+    findings: Mapping[Purpose, str] = field(default_factory=dict)  # why it cannot support the rest, and what to log
     # For replays, from `ozone train` only: the last rows of the file, and the lag found in it, in rows.
     last_rows: Floats = field(default_factory=lambda: np.zeros((0, 0)))
     row_lag: Lag = field(default_factory=Lag)
+    row_s: float | None = None  # the time from one of those rows to the next, where the file had times
+    power_column: str | None = None  # what that file called them
+    running_column: str | None = None
     version: int = 0
 
     @cached_property

@@ -29,6 +29,10 @@ class _Meta(msgspec.Struct):
     half_width: _Size
     row_lag: tuple[_Size, _Size]
     fit_for: tuple[Purpose, ...] = PURPOSES
+    findings: dict[Purpose, str] = {}
+    row_s: Annotated[float, msgspec.Meta(gt=0, le=_LARGEST)] | None = None
+    power_column: str | None = None
+    running_column: str | None = None
 
 
 def save_model(
@@ -57,6 +61,8 @@ def stored_form(model: OzoneModel) -> tuple[Arrays, dict[str, Any]]:
     meta = _Meta(
         model.inputs, model.target, *model.units, model.mae, model.half_width, (*model.row_lag,), model.fit_for
     )
+    meta.findings, meta.row_s = dict(model.findings), model.row_s
+    meta.power_column, meta.running_column = model.power_column, model.running_column
     return arrays, msgspec.to_builtins(meta)
 
 
@@ -94,6 +100,10 @@ def model_from(version: Version) -> OzoneModel:
             half_width=meta.half_width,
             power=power,
             fit_for=meta.fit_for,
+            findings=meta.findings,
+            row_s=meta.row_s,
+            power_column=meta.power_column,
+            running_column=meta.running_column,
             last_rows=_samples(arrays, "last_rows", count, TARGET) if "last_rows" in arrays else np.zeros((0, 0)),
             row_lag=Lag(*meta.row_lag),
             version=manifest.version,

@@ -1,5 +1,6 @@
 """Training from nothing: GA-BP (Zhai, Huang, Sun and Dong), on data scaled to [0, 1]."""
 
+import math
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
@@ -16,8 +17,11 @@ from models.learning.network import (
     population_rmse,
     weight_count,
 )
+from models.softsensor.drives import drives
+from models.softsensor.fitness import findings_on
 from models.softsensor.lag import aligned, lag_of_rows
-from models.softsensor.model import MAX_INPUTS, POWER, TARGET, Lag, OzoneModel, Units
+from models.softsensor.model import MAX_INPUTS, POWER, PURPOSES, TARGET, Lag, OzoneModel, Units
+from models.softsensor.service_log import Mask, rows_since_start, switched_off, thinned, warm_up_rows, without_fouling
 
 HIDDEN = 10
 MOST_MEMBERS = 3
@@ -30,6 +34,9 @@ _SEARCH_ROWS, _ROUGH_ROWS = 128, 2000
 _OUTLIER_SIGMAS = 3.0
 _UNEXPLAINED = 0.1
 _WILD_SPANS = 5.0
+_MOST_ROWS, _LATER_CHECK_ROWS = 50_000, 500
+_BEATS_CONSTANT = 0.8  # the share of a constant's error that a model must stay under
+_LONGEST_WARM_UP_S, _SHORTEST_FOULING_S = 7200.0, 86400.0
 
 
 class Recipe(NamedTuple):
@@ -55,6 +62,32 @@ class Trained(NamedTuple):
     held_out_rows: int
     epochs: int
     power_mae: float | None
+
+
+class Operation(NamedTuple):
+    """What is known of how the plant ran, beside its samples."""
+
+    running: Floats | None = None  # for each row: 0 while it was off, and NaN where that is not known
+    times: Floats | None = None  # in seconds
+    warm_up_s: float | None = None  # None: found from the data
+
+    @property
+    def row_s(self) -> float | None:
+        steps = np.diff(self.times) if self.times is not None else np.zeros(0)
+        return float(np.median(steps[steps > 0])) if (steps > 0).any() else None
+
+
+class TrainedOnLog(NamedTuple):
+    trained: Trained
+    stopped_rows: int
+    warming_rows: int
+    warm_up_rows: int  # after each start
+    fouling: float  # the largest share that was taken out
+    wild: Mask
+
+    @property
+    def model(self) -> OzoneModel:
+        return self.trained.model
 
 
 class Scaling(NamedTuple):
@@ -126,22 +159,59 @@ def train(
         half_width=half_width_of(errors),
         power=power,
     )
+    y, held_out = samples[:, TARGET], _held_out(len(samples))
+    constant_mae = float(np.abs(y[held_out] - np.median(y[~held_out])).mean())
+    beats_constant = scores.mae < _BEATS_CONSTANT * constant_mae and _holds_later(x, y, scores.mae)
+    findings = findings_on(model, thinned(x, 4 * MEMORY_ROWS), constant_mae, beats_constant)
+    model = replace(model, fit_for=tuple(each for each in PURPOSES if each not in findings), findings=findings)
     return Trained(model, scores, len(samples), len(errors), epochs, power_mae)
 
 
-def train_on_log(inputs: tuple[str, ...], target: str, units: Units, rows: Floats, recipe: Recipe) -> Trained:
-    """As `train`, for evenly spaced rows in their order, in which the target may trail the inputs or be missing."""
-    rows = rows[np.isfinite(rows[:, :TARGET]).all(axis=1)]
+def train_on_log(
+    inputs: tuple[str, ...], target: str, units: Units, rows: Floats, recipe: Recipe, operation: Operation | None = None
+) -> TrainedOnLog:
+    """As `train`, for evenly spaced rows in their order, in which the target may trail the inputs or be missing.
+
+    Stops and the warm-up after them are left out, and fouling during the log is taken out.
+    """
+    operation = operation or Operation()
+    (running, times, warm_up_s), row_s, is_drive = operation, operation.row_s, drives(inputs, units)
+    # An analyser at zero beside a generator that draws power is zeroing, which is no stop.
+    no_output = switched_off(rows[:, TARGET])
+    off = np.where(np.isnan(rows[:, POWER]), no_output & (running is None), switched_off(rows[:, POWER]))
+    if running is not None:
+        off |= running == 0
+    since_start, rows = rows_since_start(off), rows.copy()
+    rows[no_output, TARGET] = np.nan
+    rows[off if running is None else off | np.isnan(running)] = np.nan
+
+    whole = np.isfinite(rows[:, :TARGET]).all(axis=1)
+    if warm_up_s is not None and row_s:
+        warm_up = math.ceil(warm_up_s / row_s)
+    else:
+        longest = max(1.0, _LONGEST_WARM_UP_S / row_s) if row_s else math.inf
+        warm_up = warm_up_rows(rows[whole], since_start[whole], is_drive, longest) if whole.any() else 0
+    warming = ~off & (since_start < warm_up)
+    rows[warming] = np.nan
+    wild = wild_rows(rows)
+    kept = whole & ~warming & ~wild
+    rows = rows[kept]
+
     lag = lag_of_rows(rows[:, :TARGET], rows[:, TARGET]) if len(inputs) <= MAX_INPUTS else Lag()
-    samples = rows
+    samples = rows.copy()
     if lag.total:
-        samples = rows.copy()
         samples[:, :TARGET] = aligned(rows[:, :TARGET], lag)
-        samples[: round(lag.dead + 2 * lag.mixing), TARGET] = np.nan
+        filling = round(lag.dead + 2 * lag.mixing)
+        samples[:filling, TARGET] = samples[since_start[kept] < warm_up + filling, TARGET] = np.nan
+    fouling = 0.0
+    if times is not None and len(rows) and np.ptp(times[kept]) >= _SHORTEST_FOULING_S:
+        samples, fouling = without_fouling(samples, times[kept], is_drive)
+    samples = samples[np.isfinite(samples[:, TARGET])]
     # The power meter does not trail the inputs.
-    trained = train(inputs, target, units, samples[np.isfinite(samples[:, TARGET])], recipe, power_samples=rows)
-    last_rows = rows[-_REHEARSAL_ROWS:]
-    return trained._replace(model=replace(trained.model, last_rows=last_rows, row_lag=lag))
+    trained = train(inputs, target, units, thinned(samples, _MOST_ROWS), recipe, thinned(rows, _MOST_ROWS))
+    model = replace(trained.model, last_rows=rows[-_REHEARSAL_ROWS:], row_lag=lag, row_s=row_s)
+    trained = trained._replace(model=model, rows=len(samples))
+    return TrainedOnLog(trained, int(off.sum()), int(warming.sum()), warm_up, fouling, wild)
 
 
 def fit_network(x: Floats, y: Floats, recipe: Recipe, scaling: Scaling | None = None) -> Training:
@@ -222,8 +292,7 @@ def spread_out(samples: Floats, preference: Floats | None = None) -> Floats:
 
 def _fit_and_score(x: Floats, y: Floats, recipe: Recipe) -> tuple[list[Network], Floats, int]:
     """Networks to be averaged, the errors of their mean on held-out rows, and the epochs of the first."""
-    # Neighbouring rows of a log are near copies, so whole stretches are held out: twenty, spread over the table.
-    held_out = (np.arange(len(y)) * min(100, len(y)) // len(y)) % 5 == 2
+    held_out = _held_out(len(y))
     scaling = Scaling.of(x, y)
     fit = fit_network(x[~held_out], y[~held_out], recipe, scaling)
     networks = [fit.network]
@@ -236,6 +305,28 @@ def _fit_and_score(x: Floats, y: Floats, recipe: Recipe) -> tuple[list[Network],
         data, epochs = scaling.data(x, y), max(1, min(10, 30_000 // len(y)))
         networks = [scaling.unscaled(_refine(scaling.scaled(network), *data, epochs).network) for network in networks]
     return networks, errors, fit.epochs
+
+
+def _held_out(rows: int) -> Mask:
+    """Neighbouring rows of a log are near copies, so whole stretches are held out: twenty, spread over the table."""
+    result: Mask = (np.arange(rows) * min(100, rows) // rows) % 5 == 2
+    return result
+
+
+def _holds_later(x: Floats, y: Floats, held_out_mae: float) -> bool:
+    """False if a network from the first three quarters fails on the last, and a constant does as well there.
+
+    Slow inputs can serve as a clock, by which a network fills the gaps in a log without knowing the plant.
+    """
+    split = 3 * len(y) // 4
+    # A sweep may leave one input until last. What lies outside the earlier range is no fair test.
+    later = split + np.flatnonzero(((x[split:] >= x[:split].min(axis=0)) & (x[split:] <= x[:split].max(axis=0))).all(1))
+    if len(later) < FEWEST_ROWS:
+        return True
+    some = thinned(np.arange(split), _LATER_CHECK_ROWS)
+    network = fit_network(x[some], y[some], Recipe("bp")).network
+    error, constant = (np.abs(guess - y[later]).mean() for guess in (network.predict(x[later]), np.median(y[:split])))
+    return bool(error < max(constant, 2 * held_out_mae))
 
 
 def _refine(start: Network, x: Floats, y: Floats, epochs: int) -> Training:

@@ -1,0 +1,92 @@
+"""The dates and times of a plant's log, as seconds since 1970. Its rows may come in any order."""
+
+import math
+from array import array
+from datetime import UTC, datetime
+
+import numpy as np
+
+from daemon.errors import InputError
+from daemon.files.numbers import is_missing
+from daemon.files.times import _STAMP, _date_readings
+from models.arrays import Floats
+
+HOUR_S = 3600.0
+_EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH_DAYS = 25569
+
+
+class Stamps:
+    """Collects a column. Only the whole of it tells whether 01/02 has the day or the month first."""
+
+    def __init__(self) -> None:
+        self._seconds, self._date_numbers = array("d"), array("i")
+        self._dates = {"": 0}  # the first is for stamps that need no settling
+        self.has_zone = self._has_local = False
+
+    def add(self, cell: str) -> float:
+        """Returns the stamp's place in `seconds`. Raises ValueError."""
+        date, zoned = "", None
+        try:
+            stamp = datetime.fromisoformat(cell)
+            zoned = stamp.tzinfo is not None
+            seconds = (stamp - (_UTC_EPOCH if zoned else _EPOCH)).total_seconds()
+        except ValueError:
+            date, seconds, zoned = ("", math.nan, None) if is_missing(cell) else split_stamp(cell)
+        if zoned:
+            self.has_zone = True
+        elif zoned is not None:
+            self._has_local = True
+        self._seconds.append(seconds)
+        self._date_numbers.append(self._dates.setdefault(date, len(self._dates)))
+        return len(self._seconds) - 1
+
+    def seconds(self) -> Floats:
+        """Times with no zone are given as if they were UTC."""
+        if self.has_zone and self._has_local:
+            raise InputError("some times have a zone and others have none; export them all in UTC")
+        readings = [date_readings(date) for date in self._dates if date]
+        forms = [form for form in readings[0] if all(form in each for each in readings)] if readings else [""]
+        if not forms:
+            raise InputError("the dates are not all written in one way; export them as 2027-01-31")
+        # A log runs on from day to day, so the right reading is the one that keeps its dates closest together.
+        midnights = min(([each[form] for each in readings] for form in forms), key=lambda days: np.ptp(days or [0]))
+        result: Floats = np.array([0.0, *midnights])[np.asarray(self._date_numbers)] + np.asarray(self._seconds)
+        return result
+
+
+def date_readings(date: str) -> dict[str, float]:
+    return _date_readings(date)
+
+
+def split_stamp(cell: str) -> tuple[str, float, bool]:
+    """The date as it is written, the seconds from its midnight, and whether those are in UTC by a stated zone."""
+    match = _STAMP.fullmatch(cell := cell.strip())
+    if not match or not date_readings(match[1]):
+        raise ValueError("is not a date and time such as 2024-01-31 12:34:56")
+    date, hours, minutes, seconds, half, zone_hours, zone_minutes = match.groups("0")
+    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half.upper() == "PM")
+    zone = int(zone_hours) * 60 + int(zone_minutes) * (-1 if zone_hours[0] == "-" else 1)
+    clock = (hour * 60 + int(minutes) - zone) * 60 + float(seconds.replace(",", "."))
+    return date, clock, bool(match[6]) or cell[-1] in "ZzCc"
+
+
+def seconds_of_numbers(numbers: Floats, unit_s: float | None = None) -> tuple[Floats, bool]:
+    """A column of numbers as seconds, and whether they count from 1970. `unit_s` is what the header states."""
+    middle = float(np.nanmedian(numbers))
+    for per_second in (1, 1e3, 1e6, 1e9):
+        if 5e8 < middle / per_second < 5e9:
+            return numbers / per_second, True
+    if unit_s is None and 36_500 < np.nanmin(numbers) <= np.nanmax(numbers) < 73_000:
+        distinct = np.unique(numbers[np.isfinite(numbers)])
+        if len(distinct) > 1 and np.median(np.diff(distinct)) < 0.05:  # a spreadsheet's days
+            return ((numbers - _SPREADSHEET_EPOCH_DAYS) * 86400).round(1), True
+    return numbers * (unit_s or 1.0), False
+
+
+def clock_set_back(times: Floats) -> np.ndarray:
+    """The steps at which local times, otherwise in order, repeat an hour at the end of daylight saving."""
+    steps = np.diff(times)
+    repeats: np.ndarray = (steps < -HOUR_S / 2) & (times[1:] // HOUR_S == times[:-1] // HOUR_S)
+    repeats &= np.count_nonzero(steps < 0) <= 1 + len(steps) // 1000
+    return repeats
