@@ -5,8 +5,20 @@ import time
 
 from drivers.reading import Instant
 
-TIME_ERROR = 5  # adjtimex(2): the clock is not synchronised to a reliable server
-TIMEX_BYTES = 512  # more than any platform's struct timex; all zeros asks for no change
+# The kernel's bound on the clock's error stands here at boot, and grows back to it about nine hours after the last sync.
+UNSYNCED_ERROR_US = 16_000_000
+
+
+class Timex(ctypes.Structure):
+    """The start of adjtimex(2)'s struct, and room for the rest on any platform. All zeros asks for no change."""
+
+    _fields_ = (
+        ("modes", ctypes.c_uint),
+        ("offset", ctypes.c_long),
+        ("freq", ctypes.c_long),
+        ("maxerror", ctypes.c_long),
+        ("rest", ctypes.c_char * 512),
+    )
 
 
 class Clock:
@@ -21,4 +33,6 @@ class Clock:
         return Instant(time.time(), time.monotonic())
 
     def refresh(self) -> None:
-        self.synced = 0 <= self._libc.adjtimex(ctypes.create_string_buffer(TIMEX_BYTES)) < TIME_ERROR
+        """The unsynchronised flag is no guide: chrony leaves it set to keep the kernel off the hardware clock."""
+        timex = Timex()
+        self.synced = self._libc.adjtimex(ctypes.pointer(timex)) >= 0 and timex.maxerror < UNSYNCED_ERROR_US
