@@ -97,7 +97,8 @@ class RegisterMap:
         if source not in self._tags:
             if not (subject := self._subjects.get(source)):
                 known = ["system", *(each for each in self._subjects.sources() if each != SYSTEM)]
-                raise key_error(key, f"there is no {shown(stem)} for {shown(value)}{suggestion(stem, known)}")
+                meant = next((each for each in known if each.endswith(f"/{stem}")), stem)
+                raise key_error(key, f"there is no {shown(stem)} for {shown(value)}{suggestion(meant, known)}")
             self._tags[source] = tags_of(subject)
         if name not in (tags := self._tags[source]):
             numbers = [each for each, tag in tags.items() if tag.kind is not str]

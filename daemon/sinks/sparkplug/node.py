@@ -28,7 +28,7 @@ class _MetricGroup:
         self.tags, self.names = tags, [tag.name.replace(".", "/") for tag in tags]
         self.values: list[TagValue] = [None] * len(tags)
         self.qualities = [GOOD] * len(tags)
-        self.stamped_mono = self.read_mono = -math.inf
+        self.stamped_mono, self.is_fresh = -math.inf, False
 
 
 class EdgeNode:
@@ -36,7 +36,7 @@ class EdgeNode:
         self._group, self._node, self._bd_seq, self._values = group, node, bd_seq, values
         self.is_born = False
         self._is_birth_due, self._birth_mono = False, -math.inf
-        self._seq, self._ticked_mono = 0, 0.0
+        self._seq = 0
         self._subjects: dict[str, Subject] = {}  # as of the last NBIRTH
         self._alive: dict[str, dict[Origin, _MetricGroup]] = {}  # by source
         self._changed: dict[str, set[Origin]] = {}  # by source, in the order that they are to be told
@@ -65,12 +65,16 @@ class EdgeNode:
                 self._changed.setdefault(SYSTEM, set()).add(None)
 
     def tick(self, now: Instant) -> None:
-        """No message tells that a value has gone stale, so those that have had none of late are looked at."""
+        """No message tells that a value has gone stale."""
         for source, groups in self._alive.items():
             for origin, group in groups.items():
-                if origin and can_go_stale(origin) and group.read_mono < self._ticked_mono:
+                if (
+                    group.is_fresh
+                    and origin
+                    and can_go_stale(origin)
+                    and not self._values.fresh(source, origin, now.mono)
+                ):
                     self.note(source, origin)
-        self._ticked_mono = now.mono
 
     def next_message(self, now: Instant) -> Outgoing | None:
         if self.is_born and self._subjects is not self._values.subjects:
@@ -139,8 +143,9 @@ class EdgeNode:
     def _add_metrics(
         self, payload: Any, source: str, group: _MetricGroup, at: Instant, now: Instant, *, changes_only: bool
     ) -> Iterator[tuple[Any, Tag]]:
-        origin, millis, group.read_mono = group.tags[0].origin, _millis(at), now.mono
+        origin, millis = group.tags[0].origin, _millis(at)
         is_fresh = origin is None or origin is Alarm or self._values.fresh(source, origin, now.mono) is not None
+        group.is_fresh = is_fresh
         values, told, qualities = self._values.read(source, group.tags, now.mono), group.values, group.qualities
         for index, (tag, value) in enumerate(zip(group.tags, values, strict=True)):
             # Text that is null, such as a `reason`, only means that there is nothing to say.
