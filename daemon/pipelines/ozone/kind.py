@@ -9,8 +9,8 @@ from config.meaning import OWN_UNIT
 from config.ozone import Ozone
 from daemon.core.commands import LEARNING_COMMANDS, Command
 from daemon.core.pipeline import PipelineKind, each, lazy
-from daemon.pipelines.ozone import alarms, store
-from daemon.pipelines.ozone.messages import Advice, Concentration, ControlStatus, OzoneStatus
+from daemon.pipelines.ozone import alarms, store, totals
+from daemon.pipelines.ozone.messages import Advice, Concentration, ControlStatus, OzoneStatus, Totals
 
 
 class LabValue(Command, tag="lab_value"):
@@ -18,6 +18,10 @@ class LabValue(Command, tag="lab_value"):
 
     value: Annotated[float, Meta(description="the concentration")]
     sampled_at: Annotated[datetime, Meta(tz=True, description="when the sample was taken, as 2027-01-31T08:00Z")]
+
+
+class Cleaned(Command, tag="cleaned"):
+    """Record that a generator's cell has been cleaned."""
 
 
 class SetTarget(Command, tag="set_target"):
@@ -40,13 +44,14 @@ KIND = PipelineKind(
     noun="generator",
     section=Ozone,
     build=each(lazy("daemon.pipelines.ozone.pipeline:OzonePipeline")),
-    messages={"concentration": Concentration, "advice": Advice},
+    messages={"concentration": Concentration, "advice": Advice, "totals": Totals},
     alarms=alarms.RULES,
-    commands=(LabValue, *LEARNING_COMMANDS, SetTarget, ResumeControl),
+    commands=(LabValue, Cleaned, *LEARNING_COMMANDS, SetTarget, ResumeControl),
     statuses=(OzoneStatus, ControlStatus),
     exports={
         "concentrations": store.export_concentrations,
         "errors": store.export_errors,
+        "totals": totals.export_totals,
         "writes": store.export_writes,
     },
     unit_points=_unit_points,

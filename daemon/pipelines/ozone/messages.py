@@ -38,6 +38,7 @@ class Concentration(Message, kw_only=True):
     ] = None
     power: Annotated[float | None, means("Power drawn, in the unit of its point.")] = None
     kwh_per_kg: _Energy = None
+    kg_per_h: Annotated[float | None, means("Ozone made, where the units and the gas flow are known.", "kg/h")] = None
 
 
 class OzoneStatus(Concentration, PartStatus, kw_only=True):
@@ -69,6 +70,22 @@ class OzoneStatus(Concentration, PartStatus, kw_only=True):
             "to retrain": f"{self.misses}/{self.retrain_after}",
             "note": self.reason or (self.paused and f"not learning: {self.paused}") or self.state,
         }
+
+
+class Totals(Message, kw_only=True):
+    """What a generator has made and used since counting began. Nothing is added for time that is not covered."""
+
+    topic = "ozone/{name}/totals"
+    retained = True
+    delivery = Delivery.LIVE
+
+    kg: Annotated[float | None, means("Ozone made.", "kg")]
+    kwh: Annotated[float | None, means("Energy used.", "kWh")]
+    run_hours: Annotated[float | None, means("Time running.", "h")]
+    hours_since_cleaning: Annotated[float, means("Time running since `cleaned_at`, or else in all.", "h")]
+    cleaned_at: Annotated[str | None, means("When a cleaning was last recorded: UTC, RFC 3339.")]
+    coverage: Annotated[float, means("The share of the time that the least complete of the totals covers.", SHARE)]
+    reason: Annotated[str | None, means("Why a total is null.")]
 
 
 class Advice(Message, kw_only=True):

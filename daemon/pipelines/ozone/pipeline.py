@@ -10,17 +10,20 @@ from daemon.core.status import Chart, PartStatus
 from daemon.errors import InputError
 from daemon.pipelines.ozone.alarms import CEILING, CONTROL_HELD, SensorAlarms
 from daemon.pipelines.ozone.control.controller import Controller
-from daemon.pipelines.ozone.kind import LabValue, ResumeControl, SetTarget
+from daemon.pipelines.ozone.kind import Cleaned, LabValue, ResumeControl, SetTarget
 from daemon.pipelines.ozone.live_model import LiveModel
 from daemon.pipelines.ozone.messages import Concentration, OzoneStatus
 from daemon.pipelines.ozone.store import GeneratorLog
+from daemon.pipelines.ozone.totals import Fouling, ProductionTotals, Rates
 from drivers.reading import Instant, Readings
 from models.softsensor.estimator import Estimate
 from models.softsensor.model import LARGEST_VALUE
 from models.softsensor.online import PlantSample
 from models.softsensor.sensor import SoftSensor
+from models.softsensor.states import PlantState
 
 _CLOCK_SLACK_S = 60.0  # by which a laboratory's clock may be ahead of ours
+_ANALYSER_SOUND = PlantState.RUNNING_WELL, PlantState.WARMING_UP, PlantState.PLANT_CHANGED
 _BY_OPERATOR = "learning is paused"
 
 
@@ -36,6 +39,7 @@ class OzonePipeline(Pipeline):
         self.valid_for_s = ports.latest.valid_for_s[self._pacer]
         self._log = GeneratorLog(ports.history, name, config.devices[self._pacer].period_s)
         self.live = LiveModel(config, ports, self._reporter, self._log, self.valid_for_s)
+        self._totals = ProductionTotals(ports, self._reporter, config.devices[self._pacer].period_s, self.valid_for_s)
         self.unit = self.live.sensor.columns.units.target
         self._alarms = SensorAlarms(self._reporter, section.loss_limit, has_analyser=section.analyser is not None)
         self._latest = self._without_estimate("nothing has been read yet")
@@ -55,6 +59,7 @@ class OzonePipeline(Pipeline):
         self.live.tick(now)
         if self._latest.estimate is not None and now.mono - self._published_mono > self.valid_for_s:
             self._step(now)  # the inputs are stale, and the retained estimate must say so
+        self._totals.tick(now)
         self._alarms.check(self.live.loop, self.live.sample(now.mono))
         if self.control:
             self.control.tick(now)
@@ -63,6 +68,10 @@ class OzonePipeline(Pipeline):
         match command:
             case LabValue():
                 return self._learn_laboratory(command.value, command.sampled_at.timestamp())
+            case Cleaned():
+                self.live.loop.cleaned()
+                self.live.save_learned()
+                return self._totals.cleaned()
             case Retrain():
                 return self._retrain()
             case SetTarget() | ResumeControl():
@@ -97,6 +106,7 @@ class OzonePipeline(Pipeline):
         return self._log.chart(self._latest.unit)
 
     def close(self) -> None:
+        self._totals.save(self._now())
         self.live.close()
         if self.control:
             self.control.close()
@@ -106,8 +116,27 @@ class OzonePipeline(Pipeline):
         if refusal := self.live.slot.refusal:
             sample = sample._replace(inputs=None, input_fault=refusal)
         self._latest, self._published_mono = self._describe(sample, self.live.loop.step(sample)), now.mono
+        self._latest.kg_per_h = self._count(sample, now)
         self._reporter.publish(self._latest, now)
         self._log.add_concentration(self._latest, self.live.sensor.columns.inputs, sample.inputs, now)
+
+    def _count(self, sample: PlantSample, now: Instant) -> float | None:
+        """Adds the poll to the totals, and returns its kg/h."""
+        live, rate, state = self.live, self.live.rate, self.live.loop.diagnosis.state
+        concentration, kg_per_h = self._latest.estimate, None
+        if state is PlantState.RUNNING_WELL:
+            self._totals.observe(Fouling(live.sensor.loss, live.sensor.extra_power))
+        if concentration is None and state in _ANALYSER_SOUND:
+            concentration = sample.measured
+        if state is PlantState.OFF:
+            kg_per_h = None if rate.unknown else 0.0
+        elif sample.inputs and concentration is not None and state is not PlantState.INPUT_WRONG:
+            kg_per_h = rate.kg_per_h(sample.inputs, concentration)
+        is_known = state is PlantState.OFF or (sample.inputs is not None and state is not PlantState.CANNOT_TELL)
+        self._totals.reason = rate.unknown
+        is_running = state is not PlantState.OFF if is_known else None
+        self._totals.add(Rates(kg_per_h, rate.kilowatts(sample.power), is_running), now)
+        return kg_per_h
 
     def _describe(self, sample: PlantSample, estimate: Estimate | None) -> Concentration:
         live, measured, power = self.live, sample.measured, sample.power
