@@ -80,7 +80,7 @@ def measure() -> Iterator[Row]:
 
 
 def own_cpu_s(pid: int) -> float:
-    """Without the worker's, which serves no sink. This is the process's CPU clock, whose id Linux derives from the pid."""
+    """Without the worker's, which serves no sink. Linux derives the id of a process's CPU clock from its pid."""
     return time.clock_gettime(~pid << 3 | 2)
 
 
