@@ -12,11 +12,11 @@ import numpy as np
 
 from benchmarks import live
 from benchmarks.harness import Row, main
-from daemon.core.commands import ImportHistory
 from daemon.core.local import ask
 from daemon.data import NASA_TABLES
 from daemon.demo.cells import fading_channel
 from daemon.demo.plant import commission
+from daemon.pipelines.battery.kind import ImportHistory
 from drivers.sim import sections
 from drivers.sim.bench import Bench
 from drivers.sim.cell import fading_cell
