@@ -67,6 +67,7 @@ class Connection:
         self._reason = "the connection closed"
         self._socket: socket.socket | None = None
         self._awaits_writable = False
+        self._published_this_turn = 0
         self._subscribing: dict[int | None, str] = {}
         self._client = self._new_client()
 
@@ -106,6 +107,7 @@ class Connection:
 
     def publish(self, topic: str, payload: bytes, retain: bool, qos: int = 1) -> int:
         """Returns the packet id that `on_ack` will name."""
+        self._gather()
         packet_id = self._client.publish(topic, payload, qos and self.max_qos, retain and self.can_retain).mid
         self._watch_writes()
         return packet_id
@@ -195,6 +197,22 @@ class Connection:
                 await self._answered.wait()
         except TimeoutError:
             self._reason = "no answer to CONNECT"
+
+    def _gather(self) -> None:
+        """The first message in a turn of the event loop leaves at once, and the others together at its end.
+
+        Waking the broker for each message of a burst was a third of a gateway's CPU time.
+        """
+        self._published_this_turn += 1
+        if self._published_this_turn == 1:
+            self._loop.call_soon(self._end_turn)
+        elif self._published_this_turn == 2 and self._socket:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+
+    def _end_turn(self) -> None:
+        if self._published_this_turn > 1 and self._socket:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
+        self._published_this_turn = 0
 
     def _read(self) -> None:
         try:
