@@ -5,7 +5,7 @@ import time
 
 from drivers.reading import Instant
 
-# The kernel's bound on the clock's error stands here at boot, and grows back to it about nine hours after the last sync.
+# The kernel's bound on the clock's error starts here, and grows back to it about nine hours after the last sync.
 UNSYNCED_ERROR_US = 16_000_000
 
 

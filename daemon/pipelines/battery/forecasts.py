@@ -82,7 +82,8 @@ class ForecastQueue:
         self._running, self.latest = None, self._none(0, reason)
 
     def fields(self) -> dict[str, Any]:
-        fields = self.latest.forecast.fields()
+        last_valid = self._cell.cycles.last_valid
+        fields = self.latest.forecast.fields() | {"capacity_ah": last_valid.capacity_ah if last_valid else None}
         return fields | {"cell_id": self._cell.record.cell_id, "model_version": self.latest.version}
 
     def publish(self, at: Instant) -> None:

@@ -28,7 +28,7 @@ class CycleMessage(Message):
 
     cell_id: Annotated[str, means("The cell that is on the channel.")]
     cycle: Annotated[int, means("The number of the discharge, valid or not, from 1 for each cell.")]
-    capacity_ah: Annotated[float, means("The charge given down to the cutoff.", "Ah", entity="Capacity", digits=3)]
+    capacity_ah: Annotated[float, means("The charge given down to the cutoff.", "Ah", digits=3)]
     window_time_s: Annotated[float | None, means("The time within the voltage window, if it crossed all of it.", "s")]
     valid: Annotated[bool, means("Whether the cycle is part of the ageing trend.")]
     reason: Annotated[str | None, means("Why it is not.")]
@@ -66,6 +66,10 @@ class RulMessage(Message):
         float | None,
         means("The capacity over the nominal one.", SHARE, metric="soh_ratio", entity="State of health", digits=1),
     ]
+    capacity_ah: Annotated[
+        float | None,
+        means("The capacity of the last valid discharge.", "Ah", metric="capacity_ah", entity="Capacity", digits=3),
+    ]
     method: Annotated[str, means("What gave the answer.")]
     reason: Annotated[str | None, means("Why a value is null.")]
     model_version: Annotated[int | None, means("The model version behind the forecast.", metric="model_version")]
@@ -86,7 +90,6 @@ class BatteryStatus(RulMessage, PartStatus):
     name: str
     type: Annotated[str | None, means("The cell type whose model it shares.")]
     activity: Annotated[Activity, means("What the channel is doing now.")]
-    capacity_ah: Annotated[float | None, means("The capacity of the last valid discharge.", "Ah", metric="capacity_ah")]
     last_cycle_wall: Annotated[
         float | None, means("The time of the last finished discharge.", "s", metric="last_cycle_timestamp_seconds")
     ]

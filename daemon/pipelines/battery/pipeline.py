@@ -75,7 +75,6 @@ class BatteryPipeline(Pipeline):
             name=self.name,
             type=self.section.type,
             activity=self._discharges.activity(self._ports.now().mono),
-            capacity_ah=cycles.last_valid.capacity_ah if cycles.last_valid else None,
             last_cycle_wall=self._cell.last_wall,
             last_cycle_reason=cycles.last.reason if cycles.last else None,
             eol_ah=self.section.eol_ah,

@@ -67,8 +67,7 @@ def _template(message: type[Message], field: str) -> str:
         shown = f"'ON' if {value} else 'OFF'"
     elif meanings(message)[field].unit == SHARE:
         shown = f"{value} * 100"
-    not_valid = " or not value_json.valid" if "valid" in message.__struct_fields__ and field != "valid" else ""
-    return f"{{{{ None if {value} is none{not_valid} else {shown} }}}}"
+    return f"{{{{ None if {value} is none else {shown} }}}}"
 
 
 @cache

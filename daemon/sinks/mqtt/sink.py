@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from config.schema import Config
 from config.service import Mqtt
 from daemon.core.alarms import STORAGE, AlarmRule
@@ -33,6 +35,7 @@ class MqttSink(Sink):
     _subjects: Sequence[Subject] = ()
 
     def configure(self, settings: Mqtt, config: Config) -> object:
+        settings = replace(settings, sparkplug=None)  # it has a connection of its own
         credentials, cap_bytes = Credentials(settings), int(config.storage.outbox_mb * 1e6)
         if self._uplink is None:
             self._open(config, cap_bytes)

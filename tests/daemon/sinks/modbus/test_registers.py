@@ -133,7 +133,9 @@ def test_readings_estimates_and_advice_go_stale_and_a_life_does_not(tmp_path):
 
 
 def test_neither_an_invalid_cycle_nor_the_previous_cell_nor_a_removed_one_is_served(tmp_path):
-    plant, read = reader(tmp_path, *(f"batteries/cell1.{name}" for name in ("capacity_ah", "valid", "rul_cycles")))
+    plant, read = reader(
+        tmp_path, *(f"batteries/cell1.{name}" for name in ("cycle_capacity_ah", "valid", "rul_cycles"))
+    )
     plant.publish("cell1", CycleMessage, cell_id="a", capacity_ah=0.4, valid=False)
     assert read() == [None, 0, None]
     plant.publish("cell1", CycleMessage, cell_id="a", capacity_ah=1.5, valid=True)

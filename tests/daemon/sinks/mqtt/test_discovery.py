@@ -8,7 +8,7 @@ import pytest
 from daemon.core.alarms import STORAGE
 from daemon.core.messages import Alarm, DeviceStatus, DeviceValues
 from daemon.core.pipeline import Subject
-from daemon.pipelines.battery.kind import CycleMessage, RulMessage
+from daemon.pipelines.battery.kind import RulMessage
 from daemon.registry import pipeline_kinds
 from daemon.sinks.mqtt.discovery import discovery_messages
 
@@ -74,7 +74,6 @@ def test_a_null_is_unknown_and_a_fraction_is_a_percentage(entities):
     assert state(entities["cell/a/soh"], msgspec.structs.replace(rul, soh=0.75)) == "75.0"
 
 
-def test_a_partial_discharge_is_not_shown_as_the_capacity(entities):
-    cycle = CycleMessage(**dict.fromkeys(CycleMessage.__struct_fields__) | {"capacity_ah": 0.4, "valid": True})
-    assert state(entities["cell/a/capacity_ah"], cycle) == "0.4"
-    assert state(entities["cell/a/capacity_ah"], msgspec.structs.replace(cycle, valid=False)) == "None"
+def test_a_cells_entities_are_all_on_a_retained_topic_so_that_they_outlive_a_restart(entities):
+    topics = {each["state_topic"] for key, each in entities.items() if re.match("cell/a/(?!alarm_)", key)}
+    assert topics == {"prognosd/plant1/batteries/a/rul"} and RulMessage.retained
