@@ -173,7 +173,8 @@ def _report(
         from daemon.plots.ozone import plot_estimates
 
         shares = {name: np.array(added[name], dtype=float) for name in ("loss", "extra_power") if name in added}
-        plot_estimates(args.plot, args.file.name, model, bands, model.predict(run.x), targets, retrained_rows, shares)
+        frozen, shown = (np.where(run.running == 0, np.nan, each) for each in (model.predict(run.x), targets))
+        plot_estimates(args.plot, args.file.name, model, bands, frozen, shown, retrained_rows, shares)
     rows = _rows(results, {**added, "time": run.table.timeline.labels()} if run.table.timeline else added)
     while batch := list(islice(rows, _BATCH_ROWS if args.json else 100 * _BATCH_ROWS)):
         print_rows(batch, args.json)

@@ -141,7 +141,7 @@ def _findings(model: OzoneModel, fouling: float) -> Iterator[str]:
             else "Log the power too, and name it with --power: fouling will then show in extra_power."
         )
     if fouling:
-        yield f"Fouling changed by {fouling:.0%} during the log. The model stands for its cleanest time."
+        yield f"Output or power drifted by {fouling:.0%}, as by fouling. The model is of the log's cleanest time."
 
 
 def _power_among(inputs: Sequence[str], units: Mapping[str | None, str]) -> str | None:

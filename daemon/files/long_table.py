@@ -5,6 +5,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, compress, islice
 from pathlib import Path
@@ -91,6 +92,7 @@ class _Entries:
     def __init__(self, header: _Header, is_wanted: Callable[[str], bool]) -> None:
         self._header, self._is_wanted = header, is_wanted
         self._numbers: dict[str, int] = {}  # of each tag as it is written; -1 if it is not wanted
+        self._spellings: dict[str, str] = {}
         self._tags: dict[str, int] = {}
         self._codes: dict[str, int] = {}
         self._units: dict[str, str] = {}
@@ -103,8 +105,8 @@ class _Entries:
         roles, rows = self._header.roles, self._rows(block)
         tags = [row[roles["tag"][0]] for row in rows]
         for tag in [tag for tag in dict.fromkeys(tags) if tag not in self._numbers]:
-            is_wanted = self._is_wanted(tag.strip())
-            self._numbers[tag] = self._tags.setdefault(tag.strip(), len(self._tags)) if is_wanted else -1
+            name = self._name(tag)
+            self._numbers[tag] = self._tags.setdefault(name, len(self._tags)) if self._is_wanted(name) else -1
         if len(self._numbers) > MAX_TAGS:
             raise InputError(f"there are more than {MAX_TAGS:,} tags")
         numbers = np.array(list(map(self._numbers.__getitem__, tags)), dtype=np.int16)
@@ -161,6 +163,10 @@ class _Entries:
             notes.append(f"left out {silences} long spells in which nothing was logged")
         return LongTable(columns, self._units, start + rows * step_s, is_dated, has_zone, others, notes)
 
+    def _name(self, tag: str) -> str:
+        """The first spelling of a tag. Historians take no account of letter case."""
+        return self._spellings.setdefault(" ".join(unicodedata.normalize("NFKC", tag).casefold().split()), tag.strip())
+
     def _rows(self, block: TextBlock) -> list[list[str]]:
         header, width = self._header, len(self._header.names)
         tag, time = header.roles["tag"][0], header.roles["time"][0]
@@ -188,7 +194,7 @@ class _Entries:
         return rows
 
     def _note_units(self, pairs: set[tuple[str, str]]) -> None:
-        for tag, unit in sorted((tag.strip(), unit.strip()) for tag, unit in pairs if not is_missing(unit)):
+        for tag, unit in sorted((self._name(tag), unit.strip()) for tag, unit in pairs if not is_missing(unit)):
             if self._units.setdefault(tag, unit) != unit:
                 raise InputError(f"tag {tag!r} is logged in both {self._units[tag]} and {unit}")
 
@@ -213,8 +219,8 @@ class _Entries:
     def _times(self, cells: list[str], block: TextBlock) -> Floats:
         if not self._parts and not is_number(cells[0]):
             self._stamps = Stamps()
-        numbers = []
-        for cell in cells:
+        numbers: list[float] = []
+        for cell in () if self._stamps and self._stamps.add_if_iso(cells) else cells:
             try:
                 if not cell[0].isdecimal() and is_missing(cell):
                     raise ValueError("is not a time")

@@ -1,8 +1,12 @@
 """The dates and times of a plant's log, as seconds since 1970. Its rows may come in any order."""
 
+import contextlib
 import math
 from array import array
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import repeat
+from operator import sub
 
 import numpy as np
 
@@ -40,6 +44,18 @@ class Stamps:
         self._seconds.append(seconds)
         self._date_numbers.append(self._dates.setdefault(date, len(self._dates)))
         return len(self._seconds) - 1
+
+    def add_if_iso(self, cells: Sequence[str]) -> bool:
+        """The quick way, for stamps that are all ISO 8601, and all with a zone or all without."""
+        with contextlib.suppress(ValueError, TypeError):
+            stamps = list(map(datetime.fromisoformat, cells))
+            epoch = _UTC_EPOCH if stamps[0].tzinfo else _EPOCH
+            self._seconds.extend(array("d", map(timedelta.total_seconds, map(sub, stamps, repeat(epoch)))))
+            self._date_numbers.extend(array("i", [0]) * len(cells))
+            self.has_zone |= epoch is _UTC_EPOCH
+            self._has_local |= epoch is _EPOCH
+            return True
+        return False
 
     def seconds(self) -> Floats:
         """Times with no zone are given as if they were UTC."""

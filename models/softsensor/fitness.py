@@ -41,7 +41,7 @@ def findings_on(model: OzoneModel, x: Floats, constant_mae: float, beats_constan
             obstacles.append(str(error))
         else:
             return {}
-    return {"advice": f"{obstacles[0]}. {sweep}"}
+    return {"advice": obstacles[0]}
 
 
 def _own_effect(model: OzoneModel, x: Floats, is_drive: np.ndarray) -> float:

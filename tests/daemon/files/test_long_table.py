@@ -12,7 +12,7 @@ START = datetime(2026, 2, 1, 23, 58)
 ENTRIES = [
     (0, "Running", "ON", True),
     (0, "Total flow", "20.5", True),
-    (1, "Total flow", "21.5", True),
+    (1, "TOTAL\xa0Flow ", "21.5", True),
     (2, "Total flow", "21.5", False),
     (3, "Running", "Stopped", True),
     (4, "Total flow", "0", True),
