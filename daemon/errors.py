@@ -9,3 +9,10 @@ class InputError(Exception):
 
 
 USER_ERRORS = (InputError, ConfigError, ModelError, OSError)
+
+
+def one_line(error: Exception) -> str:
+    text = str(error)
+    if isinstance(error, OSError) and error.filename and error.strerror and not error.filename2:
+        text = f"{error.filename}: {error.strerror}"
+    return " ".join(text.splitlines())

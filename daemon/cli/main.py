@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from daemon.errors import USER_ERRORS
+from daemon.errors import USER_ERRORS, one_line
 
 # Each command has a module of its name in this package, whose `configure(parser)` sets `run(args) -> int` as a default.
 # Only the chosen module is imported, which keeps `--help` quick.
@@ -33,13 +33,6 @@ COMMANDS = {
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}\n")
-
-
-def one_line(error: Exception) -> str:
-    text = str(error)
-    if isinstance(error, OSError) and error.filename and error.strerror and not error.filename2:
-        text = f"{error.filename}: {error.strerror}"
-    return " ".join(text.splitlines())
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,6 +4,7 @@ import argparse
 import csv
 import re
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import TextIO, TypeVar
@@ -11,6 +12,7 @@ from typing import TextIO, TypeVar
 import msgspec
 
 _FORMULA_START = re.compile(r'(?:^|[;\t\r\n])(?=[\s"]*[-+=@])')
+_PROGRESS_EVERY_S = 0.1
 T = TypeVar("T")
 Row = msgspec.Struct | Mapping[str, object]
 
@@ -27,6 +29,11 @@ def print_rows(rows: Sequence[Row], as_json: bool) -> None:
         table = [list(records[0]), *([cell_text(value) for value in record.values()] for record in records)]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         sys.stdout.writelines("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in table)
+
+
+def without_empty_columns(rows: Sequence[Mapping[str, object]]) -> list[Mapping[str, object]]:
+    filled = {name for row in rows for name, value in row.items() if value is not None and value != []}
+    return [{name: value for name, value in row.items() if name in filled} for row in rows]
 
 
 def print_record(record: Row, as_json: bool) -> None:
@@ -53,17 +60,33 @@ def _as_text(value: object) -> object:
 
 def note(text: str) -> None:
     """A summary beside the rows, kept off standard output."""
-    print(text, file=sys.stderr)
+    end_progress()
+    print("\n".join(map(cell_text, text.split("\n"))), file=sys.stderr)
 
 
 def progress(items: Sequence[T], label: str) -> Iterator[T]:
-    if not sys.stderr.isatty():
-        yield from items
-        return
     for done, item in enumerate(items):
-        print(f"\r{label} {done}/{len(items)}", end="", file=sys.stderr, flush=True)
+        show_progress(f"{label} {done}/{len(items)}")
         yield item
-    print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+    end_progress()
+
+
+class _ProgressLine:
+    shown_at: float | None = None
+
+
+def show_progress(text: str) -> None:
+    """On a terminal, in the place of the last such line."""
+    now = time.monotonic()
+    if now - (_ProgressLine.shown_at or 0) > _PROGRESS_EVERY_S and sys.stderr.isatty():
+        print(f"\r\x1b[K{cell_text(text)[:78]}", end="", file=sys.stderr, flush=True)
+        _ProgressLine.shown_at = now
+
+
+def end_progress() -> None:
+    if _ProgressLine.shown_at:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        _ProgressLine.shown_at = None
 
 
 def cell_text(value: object) -> str:

@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from daemon.errors import USER_ERRORS, InputError
-from daemon.files.cycle_table import cycle_table_of, is_cycle_table
-from daemon.files.grid import open_grid
-from daemon.files.samples import samples_of
+from daemon.files.cycle_table import is_cycle_table, table_cells
+from daemon.files.cyclers import Naming
+from daemon.files.grid import Grid, open_grid
+from daemon.files.headers import Header
+from daemon.files.samples import SampleReader
 from models.cycles.accounting import WrongSignError, find_cycles
-from models.cycles.cycle import Cycle, CycleSettings
-from models.cycles.history import CellHistory, trend
+from models.cycles.cycle import Cycle, CycleSettings, Samples
+from models.cycles.history import CellHistory, judge, trend
 from models.errors import ModelError
 
 # What else lies in a folder of results: notes, pictures, scripts, and the cyclers' own binary and settings files.
@@ -67,20 +69,20 @@ def read_references(entries: Iterable[str], settings: CycleSettings) -> tuple[di
 def read_cycles(path: Path, settings: CycleSettings) -> list[Cycle]:
     """The discharges in a file of samples."""
     with _named(path), open_grid(path) as grid:
-        return find_cycles(samples_of(grid), settings)
+        return find_cycles(_samples_of(grid), settings)
 
 
 def read_cycle_table(path: Path) -> CellHistory | None:
     """None for a file of samples."""
     with open_grid(path) as grid:
-        return cycle_table_of(grid) if is_cycle_table(grid) else None
+        return _table_of(grid) if is_cycle_table(Header(grid, Naming())) else None
 
 
 def _history_in(path: Path, settings: CycleSettings, last_cycle: int | None = None) -> CellHistory:
     with open_grid(path) as grid:
-        if not is_cycle_table(grid):
-            return trend(find_cycles(samples_of(grid), settings, last_cycle))
-        table = cycle_table_of(grid)
+        if not is_cycle_table(Header(grid, Naming())):
+            return trend(find_cycles(_samples_of(grid), settings, last_cycle))
+        table = _table_of(grid)
         return table if last_cycle is None else table.until(last_cycle)
 
 
@@ -96,3 +98,16 @@ def _may_hold_data(path: Path) -> bool:
     name = path.name.lower()
     litter = name.startswith((".", "~$", "readme", "license", "thumbs.db")) or name.endswith("~")
     return path.is_file() and not litter and path.suffix.lower() not in _NOT_DATA.split()
+
+
+def _samples_of(grid: Grid) -> Iterator[Samples]:
+    return (samples for _, samples in SampleReader(Header(grid, Naming())).read_whole(grid))
+
+
+def _table_of(grid: Grid) -> CellHistory:
+    first, *others = table_cells(grid, Header(grid, Naming()))
+    if others:
+        raise InputError(f"it holds {len(others) + 1} cells, and one is needed")
+    if isinstance(first.measured, InputError):
+        raise first.measured
+    return judge(first.measured)

@@ -1,61 +1,52 @@
 """The time column of a sample file, as seconds of test time."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from daemon.files.grid import Field, Grid
-from daemon.files.headers import DATE_TIME, STEP_TIME, TEST_TIME, find_columns, missing_column
+from daemon.files.cyclers import Role
+from daemon.files.grid import Field
+from daemon.files.headers import Header
 from daemon.files.times import StampReader, duration_s, is_duration, is_time
 from models.arrays import Floats
 
 
-class TimeColumn(NamedTuple):
+@dataclass
+class TimeColumn:
     field: Field
-    to_seconds: Callable[[Floats], Floats]
+    scale: float = 1.0
+    restarts: bool = False  # the runs of a clock that starts again and again are laid end to end
+    _last: float = -math.inf
+    _offset: float = 0.0
+
+    def to_seconds(self, values: Floats) -> Floats:
+        if not self.restarts:
+            return values * self.scale
+        before = np.concatenate(([self._last], values[:-1]))
+        offsets = self._offset + np.cumsum(np.where(values < before, before, 0.0))
+        self._last, self._offset = values[-1], offsets[-1]
+        joined: Floats = (values + offsets) * self.scale
+        return joined
 
 
-def find_clock(grid: Grid) -> TimeColumn:
+def find_clock(header: Header) -> TimeColumn | None:
     """Total test time is best. Dates come late: they are often coarse, and jump with summer time."""
     options: list[tuple[int, TimeColumn]] = []
-    for quantity in (TEST_TIME, DATE_TIME, STEP_TIME):
-        for position, name, scale in find_columns(grid, quantity):
-            cells = grid.layout.sample[position] if position < len(grid.layout.sample) else ()
+    roles: tuple[Role, ...] = ("time",) if header.is_named("time") else ("time", "date", "step_time")
+    for role in roles:
+        for column in header.find(role):
+            position, cells = column.position, header.sample(column)
             if not cells:
                 continue
             if is_duration(cells[0]):
                 # Neware's plain "Time" starts again with each step, and a time of day at each midnight.
-                restarts = quantity is not TEST_TIME or name == "time"
-                clock = TimeColumn(Field(position, duration_s, strict=True), _Joiner(1.0) if restarts else _scaled(1.0))
-                options.append((1 if restarts else 0, clock))
+                restarts = role != "time" or column.name == "time" or header.is_named("time")
+                options.append((int(restarts), TimeColumn(Field(position, duration_s, strict=True), restarts=restarts)))
             elif is_time(cells[0]):
-                options.append((2, TimeColumn(Field(position, StampReader(), strict=True), _scaled(1.0))))
-            elif scale and quantity is not DATE_TIME:
-                restarts = quantity is STEP_TIME
-                clock = TimeColumn(Field(position, strict=True), _Joiner(scale) if restarts else _scaled(scale))
-                options.append((3 if restarts else 0, clock))
-    if not options:
-        raise missing_column(grid, TEST_TIME)
-    return min(options, key=lambda option: option[0])[1]
-
-
-def _scaled(scale: float) -> Callable[[Floats], Floats]:
-    return lambda values: values * scale
-
-
-class _Joiner:
-    """Lays the runs of a clock that starts again and again end to end."""
-
-    def __init__(self, scale: float) -> None:
-        self._scale = scale
-        self._last = -math.inf
-        self._offset = 0.0
-
-    def __call__(self, values: Floats) -> Floats:
-        before = np.concatenate(([self._last], values[:-1]))
-        offsets = self._offset + np.cumsum(np.where(values < before, before, 0.0))
-        self._last, self._offset = values[-1], offsets[-1]
-        joined: Floats = (values + offsets) * self._scale
-        return joined
+                if ":" in cells[0]:
+                    options.append((2, TimeColumn(Field(position, StampReader(), strict=True))))
+            elif column.unit and role != "date":
+                restarts = role == "step_time"
+                options.append((3 * restarts, TimeColumn(Field(position, strict=True), column.unit.factor, restarts)))
+    return min(options, key=lambda option: option[0])[1] if options else None

@@ -1,92 +1,261 @@
-"""A table with one row for each discharge of one cell."""
+"""A table with a row for each discharge or check-up: of one cell, or of many, long or wide."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from daemon.errors import InputError
-from daemon.files.grid import Field, Grid
-from daemon.files.headers import (
-    CAPACITY,
-    CURRENT,
-    CYCLE,
-    DATE_TIME,
-    STEP_TIME,
-    TEST_TIME,
-    VALID,
-    VOLTAGE,
-    WINDOW_TIME,
-    find_columns,
-    find_measured,
-    missing_column,
-)
+from daemon.files.cyclers import Role
+from daemon.files.grid import Field, Grid, Labels
+from daemon.files.headers import Column, Header
+from daemon.files.numbers import is_number, to_number
+from daemon.files.table_rows import check_rows, in_order, without_running_total
+from daemon.files.times import date_readings, is_time
+from daemon.files.units import QUANTITIES, Unit
 from models.arrays import Floats
-from models.cycles.history import CellHistory, judge
-from models.cycles.measurements import CellMeasurements
+from models.cycles.measurements import CYCLE_COLUMNS, AgeUnit, CapacityUnit, CellMeasurements, CurveTable
 
-MAX_CYCLE = 1_000_000
+MAX_NUMBERS = 50_000_000
 _TRUTH = dict.fromkeys(("", "1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)
+_ROLES = {"current_a": "current", "temperature_c": "temperature"}
+_CYCLE_COLUMNS = {name: cast(Role, _ROLES.get(name, name)) for name in CYCLE_COLUMNS}
+_CURVE = re.compile(r"ah[ _]at[ _](\d+[.,]?\d*) ?v", re.IGNORECASE)
+# What a wide table's header has beside the name of the cell.
+_NOT_A_NAME = re.compile(
+    r"(?<![a-z])(?:discharge|specific|capacity|retention|soh|[mµu]?ah(?: ?/ ?g)?)(?![a-z])|%|[\[\]()]", re.IGNORECASE
+)
+_NOT_A_CAPACITY = re.compile(r"(?<!dis)charg|(?<!d)chg|effic|throughput|\b(?:ce|soc|dod|sd|std|error)\b", re.IGNORECASE)
 
 
-def is_cycle_table(grid: Grid) -> bool:
+class TableCell(NamedTuple):
+    name: str  # empty for the only cell of a table that names none
+    measured: CellMeasurements | InputError
+    notes: tuple[str, ...] = ()
+
+
+def is_cycle_table(header: Header) -> bool:
     """Sample files often have cycle and capacity columns too, so it is what a table lacks that tells."""
-    timed = any(find_columns(grid, clock) for clock in (TEST_TIME, STEP_TIME, DATE_TIME))
-    electrical = [bool(find_columns(grid, quantity)) for quantity in (VOLTAGE, CURRENT)]
-    if find_columns(grid, CAPACITY):
-        return not (timed and all(electrical))
-    return bool(find_columns(grid, CYCLE)) and not any(electrical)
+    if header.is_named("age") or header.is_named("voltage"):
+        return header.is_named("age")
+    electrical = [bool(header.find("voltage")), bool(header.find("current"))]
+    if _capacities(header):
+        return not (_is_like_samples(header) or (any(electrical) and not _is_aged(header))) or _counts_cycles(header)
+    return bool(header.find("cycle")) and not any(electrical) and not header.find("step_time")
 
 
-def cycle_table_of(grid: Grid) -> CellHistory:
-    cycles, capacity = find_columns(grid, CYCLE), find_measured(grid, CAPACITY)
-    window, validity = find_measured(grid, WINDOW_TIME), find_columns(grid, VALID)
-    if not cycles:
-        raise missing_column(grid, CYCLE)
-    if not capacity:
-        raise missing_column(grid, CAPACITY)
-    if not window and find_columns(grid, WINDOW_TIME):
-        raise missing_column(grid, WINDOW_TIME)
-    fields = {"cycle": Field(cycles[0].position, strict=True), "capacity": Field(capacity.position, strict=True)}
-    if window:
-        fields["window"] = Field(window.position, strict=True)
-    if validity:
-        fields["valid"] = Field(validity[0].position, _truth, strict=True)
-    columns = dict(zip(("line", *fields), _rows(grid, list(fields.values())).T, strict=True))
-    _check(columns["line"], columns["cycle"], columns["capacity"])
-    capacity_ah = columns["capacity"] * capacity.factor
-    return judge(
-        CellMeasurements(
-            age=columns["cycle"],
-            capacity=capacity_ah,
-            window_time_s=columns["window"] * window.factor if window else np.full(len(capacity_ah), np.nan),
-            valid=(capacity_ah > 0) & (columns.get("valid", 1.0) == 1.0),
+def table_cells(grid: Grid, header: Header) -> list[TableCell]:
+    return list(_CycleTable(grid, header).cells())
+
+
+class _CycleTable:
+    def __init__(self, grid: Grid, header: Header) -> None:
+        self._header, self._capacities = header, _capacities(header)
+        if not self._capacities or not all(column.unit for column in self._capacities):
+            raise header.missing("capacity")
+        if header.find("window_time_s") and not header.measured("window_time_s"):
+            raise InputError("the window time states no unit, as window_time_s does")
+        self._age = self._age_column()
+        self._labels = {role: Labels() for role in ("cell", "channel", "date")}
+        matches = ((at, _CURVE.fullmatch(name)) for at, name in enumerate(header.names))
+        self._voltages = dict(sorted(((float(m[1].replace(",", ".")), at) for at, m in matches if m), reverse=True))
+        numbers = {"age": self._age} | {f"capacity {each.position}": each for each in self._capacities}
+        numbers |= {"window": header.measured("window_time_s")}
+        numbers |= {name: header.measured(role) for name, role in _CYCLE_COLUMNS.items()}
+        if _is_like_samples(header):
+            del numbers["current_a"]  # of the cycle's last sample
+        fields = {
+            name: Field(column.position, strict=name not in _CYCLE_COLUMNS)
+            for name, column in numbers.items()
+            if column
+        }
+        self._features = [name for name in header.naming.features if name not in fields and header.has(name)]
+        fields |= {name: Field(header.position(name), strict=True) for name in self._features}
+        fields |= {f"{voltage} V": Field(at, strict=True) for voltage, at in self._voltages.items()}
+        if validity := header.find("valid"):
+            fields["valid"] = Field(validity[0].position, _truth, strict=True)
+        labelled = {"cell": header.find("cell"), "channel": header.find("channel"), "date": self._date_columns()}
+        fields |= {role: Field(found[0].position, self._labels[role]) for role, found in labelled.items() if found}
+        self._columns = _read(grid, fields)
+        for name, column in numbers.items():
+            if column and column.unit:
+                self._columns[name] *= column.unit.factor
+        self._wall = self._dates()
+
+    def cells(self) -> Iterator[TableCell]:
+        for name, rows in self._rows_by_cell().items():
+            for column in self._capacities:
+                own = _NOT_A_NAME.sub("", self._header.names[column.position]).strip(" _/,-:")
+                own = (own or f"column {column.position + 1}") if len(self._capacities) > 1 else ""
+                cell = "/".join(filter(None, (name, own)))
+                try:
+                    yield TableCell(cell, *self._cell(rows, column))
+                except InputError as error:
+                    yield TableCell(cell, error)
+
+    def _age_column(self) -> Column | None:
+        """None if the age is the date, or the row."""
+        header = self._header
+        if header.is_named("age"):
+            column = header.find("age")[0]
+            return None if _holds_dates(header, column) else column._replace(unit=column.unit or Unit(1, "cycles"))
+        for role in cast(list[Role], ["cycle", "age"]):
+            if (found := header.measured(role)) and not _holds_dates(header, found):
+                return found
+        if self._date_columns():
+            return None
+        # An unknown first column that rises otherwise than the rows do is an age, in an unknown unit.
+        first = [to_number(row[0], header.layout.mark) for row in header.layout.first_rows if _is_plain(header, row[0])]
+        is_taken = any(column.position == 0 for column in (*self._capacities, *header.find("cell")))
+        if header.find("age") or (
+            not is_taken
+            and len(first) > 1
+            and {*np.diff(first)} != {1}
+            and min(np.diff(first)) >= 0 < first[-1] - first[0]
+        ):
+            raise header.missing("age")
+        return None
+
+    def _date_columns(self) -> list[Column]:
+        header = self._header
+        named = [each for each in header.find("age") if _holds_dates(header, each)]
+        return named or [each for each in header.find("date") if date_readings(header.sample(each)[:1])]
+
+    def _dates(self) -> Floats | None:
+        if "date" not in self._columns:
+            return None
+        places = self._columns["date"].astype(int)
+        readings = [each[places] for each in date_readings(self._labels["date"].texts)]
+        falls = [np.count_nonzero(np.diff(each) < 0) for each in readings]
+        readings = [each for each, count in zip(readings, falls, strict=True) if count == min(falls)]
+        if len(readings) != 1 and not self._age:
+            cause = "could have the day or the month first" if readings else "are not all dates, written in one way"
+            raise InputError(
+                f"the dates, such as {self._labels['date'].texts[-1]!r}, {cause}; write them as 2027-01-31"
+            )
+        return readings[0] if len(readings) == 1 else None
+
+    def _rows_by_cell(self) -> dict[str, np.ndarray]:
+        columns = self._columns
+        filled = [~np.isnan(each) for name, each in columns.items() if name.startswith(("age", "capacity "))]
+        has_data = np.logical_or.reduce(filled)
+        roles = [role for role in ("channel", "cell") if role in columns]
+        if len(roles) == 2 and not ("age" in columns and self._share_names()):
+            roles = ["cell"]  # a cell may move from one channel to another
+        key = np.zeros(len(has_data), dtype=np.int64)
+        texts = {role: self._labels[role].texts for role in roles}
+        for role in roles:
+            places = columns[role].astype(int)
+            # A sheet may name a cell only in its first row.
+            is_named = np.array([bool(text) for text in texts[role]])[places]
+            places = places[np.maximum.accumulate(np.arange(len(places)) * is_named)]
+            firsts = {text: at for at, text in reversed(list(enumerate(texts[role])))}
+            columns[role] = np.array([firsts[text] for text in texts[role]])[places]
+            key = key * len(texts[role]) + columns[role].astype(int)
+        order = np.flatnonzero(has_data)[key[has_data].argsort(kind="stable")]
+        if not len(order):
+            raise InputError("no row has a capacity")
+        groups = np.split(order, np.flatnonzero(np.diff(key[order])) + 1)
+        return {"/".join(texts[role][int(columns[role][rows[0]])] for role in roles): rows for rows in groups}
+
+    def _share_names(self) -> bool:
+        """Whether cells on different channels have one name."""
+        cell_and_age = self._columns["cell"] + 1j * np.nan_to_num(self._columns["age"])
+        order = cell_and_age.argsort()
+        return bool(((np.diff(cell_and_age[order]) == 0) & (np.diff(self._columns["channel"][order]) != 0)).any())
+
+    def _cell(self, rows: np.ndarray, column: Column) -> tuple[CellMeasurements, tuple[str, ...]]:
+        capacities = self._columns[f"capacity {column.position}"]
+        if not (known := np.flatnonzero(~np.isnan(capacities[rows]))).size:
+            raise InputError("no row has a capacity")
+        if len(self._capacities) > 1:
+            rows = rows[: known[-1] + 1]  # the other cells lived longer
+        own = {name: each[rows] for name, each in self._columns.items() if not name.startswith("capacity ")}
+        wall = None if self._wall is None or np.isnan(self._wall[rows]).all() else self._wall[rows]
+        if self._age and self._age.unit:
+            age, age_unit = own["age"], self._age.unit.base
+        elif self._wall is not None:
+            age, age_unit = (self._wall[rows] - np.fmin.reduce(self._wall[rows])) / 86400, "days"
+        else:
+            age, age_unit = np.arange(1.0, len(rows) + 1), "cycles"
+        # Some cyclers count a discharge downward.
+        capacity = -capacities[rows] if np.nanmax(capacities[rows]) <= 0 else capacities[rows]
+        check_rows(own["line"], age, capacity, age_unit)
+        if "current_a" in own:
+            own["current_a"] = np.abs(own["current_a"])
+        curves = [own[f"{voltage} V"] for voltage in self._voltages]
+        assert column.unit
+        measured = CellMeasurements(
+            age=age,
+            capacity=capacity,
+            window_time_s=own.get("window"),
+            valid=own["valid"] == 1 if "valid" in own else None,
+            wall=wall,
+            columns={
+                name: own[name]
+                for name in (*_CYCLE_COLUMNS, *self._features)
+                if name in own and not np.isnan(own[name]).all()
+            },
+            curves=CurveTable(np.array(list(self._voltages)), np.column_stack(curves)) if curves else None,
+            age_unit=cast(AgeUnit, age_unit),
+            capacity_unit=cast(CapacityUnit, column.unit.base),
         )
-    )
+        return without_running_total(in_order(measured, own["line"]))
 
 
-def _rows(grid: Grid, fields: list[Field]) -> Floats:
-    """The line number and the fields of each row that has a cycle or a capacity, in the order of the cycles."""
-    parts = [np.empty((0, 1 + len(fields)))]
-    for chunk in grid.chunks(fields):
-        parts.append(np.column_stack([chunk.lines, *chunk.columns]))
-        if sum(map(len, parts)) > MAX_CYCLE + 1:
-            raise InputError(f"a cycle table may have {MAX_CYCLE:,} rows at most")
-    rows = np.concatenate(parts)
-    rows = rows[~np.isnan(rows[:, 1:3]).all(axis=1)]
-    return rows[np.argsort(rows[:, 1], kind="stable")]
+def _capacities(header: Header) -> list[Column]:
+    """The column of capacities, or one for each cell of a wide table."""
+    if header.is_named("capacity"):
+        ages = {each.position for role in cast(list[Role], ["age", "cycle"]) for each in header.find(role)}
+        return [each for each in header.find("capacity") if each.position not in ages]
+    if found := header.measured("capacity"):
+        return [found]
+    taken = {column.position for role in QUANTITIES for column in header.find(role)}
+    wide = []
+    for position, name in enumerate(header.layout.names):
+        if position not in taken and not _NOT_A_CAPACITY.search(name.replace("_", " ")) and not _CURVE.fullmatch(name):
+            wide.append(Column(position, "", header.stated_unit(position, "capacity")))
+    for base in ("Ah", "mAh/g", "%"):
+        if len(alike := [each for each in wide if each.unit and each.unit.base == base]) > 1:
+            return alike
+    return header.find("capacity")[:1]
 
 
-def _check(line: Floats, cycle: Floats, capacity: Floats) -> None:
-    if np.isnan(capacity).all():
-        raise InputError("no row has a capacity")
-    faults = {
-        f"the cycle is not a whole number from 0 to {MAX_CYCLE:,}": np.clip(np.round(cycle), 0, MAX_CYCLE) != cycle,
-        "the cycle is there twice; a table holds one cell, with one row for each cycle": np.diff(cycle, prepend=-1)
-        == 0,
-        "the capacity is negative": capacity < 0,
-        "no cell holds such a capacity": capacity > 1e9,
-    }
-    for fault, rows in faults.items():
-        if rows.any():
-            raise InputError(f"line {line[rows].min():.0f}: {fault}")
+def _is_like_samples(header: Header) -> bool:
+    timed = header.find("time") or header.find("step_time") or header.find("date")
+    return bool(timed and header.find("voltage") and header.find("current"))
+
+
+def _is_aged(header: Header) -> bool:
+    """A voltage beside a capacity, with no age, is one discharge curve."""
+    return bool(header.find("cycle") or header.find("date") or header.measured("age") or not header.find("voltage"))
+
+
+def _counts_cycles(header: Header) -> bool:
+    """Whether each row has the next cycle, as in the statistics that a cycler exports beside its samples."""
+    rows = header.layout.first_rows
+    cells = [row[at] for at, _, _ in header.find("cycle")[:1] for row in rows if at < len(row) and row[at].isdecimal()]
+    return len(cells) > 2 and all(int(later) == int(earlier) + 1 for earlier, later in pairwise(cells))
+
+
+def _holds_dates(header: Header, column: Column) -> bool:
+    return any(is_time(cell) and not is_number(cell) for cell in header.sample(column)[:1])
+
+
+def _is_plain(header: Header, cell: str) -> bool:
+    return cell.replace(header.layout.mark, "", 1).isdecimal()
+
+
+def _read(grid: Grid, fields: dict[str, Field]) -> dict[str, Floats]:
+    parts = [np.empty((1 + len(fields), 0))]
+    numbers = 0
+    for chunk in grid.chunks(list(fields.values())):
+        parts.append(np.array([chunk.lines, *chunk.columns]))
+        if (numbers := numbers + parts[-1].size) > MAX_NUMBERS:
+            raise InputError(f"a cycle table may have {MAX_NUMBERS:,} numbers at most")
+    return dict(zip(("line", *fields), np.concatenate(parts, axis=1), strict=True))
 
 
 def _truth(cell: str) -> float:

@@ -1,130 +1,140 @@
-"""What cyclers call their columns, and the units that those names state."""
+"""Which column of a file has which role, and in which unit."""
 
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
 from daemon.errors import InputError
+from daemon.files.cyclers import Naming, Role, known_layouts
 from daemon.files.grid import Grid
-
-
-class Quantity(NamedTuple):
-    """Names and units are written in lower case, without blanks or punctuation. Earlier names are preferred."""
-
-    example: str
-    names: str
-    units: Mapping[str, float]  # spellings: the factor to the unit of `example`
-    bare_units: str = ""  # units that serve as a column's whole name, as Maccor's "Amps" does
-
-
-class Measured(NamedTuple):
-    position: int
-    factor: float
+from daemon.files.numbers import is_number
+from daemon.files.units import CLOCK_FORMS, QUANTITIES, Unit
 
 
 class Column(NamedTuple):
     position: int
-    name: str  # the entry of `Quantity.names` that matched
-    scale: float | None  # None where the header states no unit
+    name: str  # as `plain` gives it, without the unit
+    unit: Unit | None  # None where the header states none
 
 
-_SECONDS = {
-    "s sec secs second seconds": 1.0,
-    "ms millisecond": 1e-3,
-    "min mins minute minutes": 60.0,
-    "h hr hrs hour hours": 3600.0,
-    "d day days": 86400.0,
-}
-_CLOCK_FORMS = "hms hmsms hmins hminsms hhmmss hhmmssms dhhmmss"
-# A micro or degree sign in another code page arrives as "?".
-_AMP_HOURS = {"ah ahr amphr amperehour": 1.0, "mah mahr mamphr": 1e-3, "uah ?ah": 1e-6}
+class Header:
+    def __init__(self, grid: Grid, naming: Naming) -> None:
+        self.names, self.layout, self.naming = grid.names, grid.layout, naming
+        present = set(map(plain, self.names))
+        cyclers = (*naming.layouts, *known_layouts())
+        self.cyclers = [each for each in cyclers if present.issuperset(map(plain, each.known_by))]
+        self._cells = list(zip_longest(self.names, grid.layout.units, fillvalue=""))
+        self._found: dict[Role, list[Column]] = {}
 
-TEST_TIME = Quantity(
-    "time_s", "testtime test totaltime cumulativetime runtime elapsedtime elapsed progtime time t unixtime", _SECONDS
-)
-STEP_TIME = Quantity("step_time_s", "steptime relativetime", _SECONDS)
-DATE_TIME = Quantity("timestamp", "datetime timestamp realtime absolutetime dpttime dateandtime date", _SECONDS)
-VOLTAGE = Quantity(
-    "voltage_v",
-    "voltage cellvoltage ecell eweece ewe potential vol volt u v",
-    {"v volt volts": 1.0, "mv mvolts": 1e-3},
-    "volts mvolts",
-)
-CURRENT = Quantity(
-    "current_a", "current cur i", {"a amp amps ampere": 1.0, "ma mamps": 1e-3, "ua ?a": 1e-6}, "amps mamps"
-)
-TEMPERATURE = Quantity(
-    "temperature_c",
-    "temperature celltemperature surfacetemperature surfacetemp temperaturet1 surfacetemperaturet1 temperature1"
-    " auxtemperature1 auxtemperature temp temp1 t1",
-    {"c ?c degc celsius": 1.0},
-)
-STATE = Quantity("state", "state md status steptype stepname command mode", {})
-CYCLE = Quantity("cycle", "cycle cycleindex cyclenumber cyclecount cycleid cycleno cyc cycles", {"1": 1.0})
-CAPACITY = Quantity(
-    "capacity_ah",
-    "dischargecapacity dischargingcapacity cycledischargingcapacity dchgcap capdchg qdischarge capacity",
-    _AMP_HOURS,
-)
-WINDOW_TIME = Quantity("window_time_s", "windowtime", _SECONDS)
-VALID = Quantity("valid", "valid", {})
+    def is_named(self, role: Role) -> bool:
+        return any(named.role == role for named in self.naming.columns)
 
-# Two programs leave units out of their headers. Each is known by columns of its own, and writes these in SI units.
-_IMPLIED_UNITS = (
-    ({"testtime", "stepindex", "cycleindex"}, (TEST_TIME, VOLTAGE, CURRENT, TEMPERATURE)),  # Arbin
-    ({"rec", "step", "dpttime"}, (VOLTAGE, CURRENT)),  # Maccor, whose time may be in seconds or in minutes
-)
+    def find(self, role: Role) -> list[Column]:
+        """The columns that have this role, best first."""
+        if role not in self._found:
+            self._found[role] = self._named(role) or self._known(role)
+        return self._found[role]
+
+    def measured(self, role: Role) -> Column | None:
+        """The best column that states its unit."""
+        columns = [column for column in self.find(role) if column.unit]
+        if len(columns) > 1 and self.names[columns[0].position] == self.names[columns[1].position]:
+            raise InputError(f"two columns are named {self.names[columns[0].position]!r}")
+        return columns[0] if columns else None
+
+    def sample(self, column: Column) -> Sequence[str]:
+        return self.layout.sample[column.position] if column.position < len(self.layout.sample) else ()
+
+    def has(self, name: str) -> bool:
+        return bool(self._positions(name))
+
+    def position(self, name: str) -> int:
+        if not (found := self._positions(name)):
+            raise InputError(f"there is no column {name!r} among {self._shown()}")
+        return found[0]
+
+    def stated_unit(self, position: int, role: Role) -> Unit | None:
+        """The unit in any name, best at its end, or in the row below it."""
+        header, below = self._cells[position]
+        endings = ["".join(words(header)[cut:]) for cut in range(len(words(header)))]
+        units = QUANTITIES[role].units
+        return next((units[each] for each in (*endings, plain(below), *words(header)[1:]) if each in units), None)
+
+    def missing(self, *roles: Role) -> InputError:
+        """The refusal for want of the first of these roles, with the --column line to try for all of them."""
+        example = QUANTITIES[roles[0]].example
+        if unitless := self.find(roles[0]):
+            cause = f"column {self.names[unitless[0].position]!r} states no unit, as {example} does"
+        else:
+            cause = f"there is no column {example}, or a like one in a known unit, among {self._shown()}"
+        taken = {column.position for role in QUANTITIES for column in self.find(role)}
+        spare = (
+            name
+            for position, (name, cells) in enumerate(zip(self.names, self.layout.sample, strict=False))
+            if name and position not in taken and any(map(is_number, cells))
+        )
+        guesses = []
+        for role in roles:
+            name = self.names[found[0].position] if (found := self.find(role)) else next(spare, "NAME")
+            guesses.append(shlex.quote(f"{role}={name[:40]}:{next(iter(QUANTITIES[role].units.values())).base}"))
+        return InputError(f"{cause}; try --column {' '.join(guesses)}, with the right names and units")
+
+    def _shown(self) -> str:
+        return ", ".join(repr(name[:30]) for name in self.layout.names[:12] if name)
+
+    def _positions(self, name: str) -> list[int]:
+        for matches in (name.__eq__, lambda each: plain(each) == plain(name) != "" and "*" not in name):
+            if found := [position for position, each in enumerate(self.names) if matches(each)]:
+                return found
+        return [position for position, each in enumerate(self.names) if "*" in name and fnmatchcase(each, name)]
+
+    def _named(self, role: Role) -> list[Column]:
+        found, units = [], QUANTITIES[role].units
+        for given in (named.name for named in self.naming.columns if named.role == role):
+            is_whole = ":" not in given or given.lower() in map(str.lower, self.names)
+            name, _, unit = (given, "", "") if is_whole else given.rpartition(":")
+            if unit and plain(unit) not in units:
+                known = ", ".join(dict.fromkeys(each.base for each in units.values())) or "none"
+                raise InputError(f"--column {role}={given}: {unit!r} is not a known unit; the {role} may be in {known}")
+            for position in self._positions(name) or [self.position(name)]:
+                stated = units[plain(unit)] if unit else self.stated_unit(position, role)
+                found.append(Column(position, plain(self.names[position]), stated))
+        return found
+
+    def _known(self, role: Role) -> list[Column]:
+        quantity = QUANTITIES[role]
+        names = [plain(name) for cycler in self.cyclers for name in cycler.columns.get(role, ())] + [""]
+        implied = next((cycler.units[role] for cycler in self.cyclers if role in cycler.units), "")
+        units: dict[str, Unit | None] = {**quantity.units, "": quantity.units.get(plain(implied))}
+        if role in ("time", "step_time", "date"):
+            units |= dict.fromkeys(CLOCK_FORMS)
+        found = []
+        for position, (header, row_unit) in enumerate(self._cells):
+            parts, below = words(header), "" if role in ("state", "cell", "cycle", "date") else plain(row_unit)
+            for cut in range(len(parts) + 1):
+                name, unit = "".join(parts[:cut]), "".join(parts[cut:]) or below
+                if name in names and unit in units and (name or (parts and unit in quantity.bare)):
+                    if below and units.get(below, units[unit]) != units[unit]:
+                        raise InputError(f"column {header!r} has another unit, {row_unit!r}, in the row below")
+                    found.append(Column(position, name, units[unit]))
+                    break
+        # A capacity in Ah is worth more than one per gram or in per cent.
+        return sorted(found, key=lambda each: (bool(each.unit and each.unit.base == "%"), names.index(each.name)))
 
 
-def find_columns(grid: Grid, quantity: Quantity) -> list[Column]:
-    """The columns that hold `quantity`, best first."""
-    names = quantity.names.split()
-    scales: dict[str, float | None] = {unit: scale for units, scale in quantity.units.items() for unit in units.split()}
-    scales[""] = 1.0 if _unit_is_implied(grid, quantity) else None
-    if quantity.units is _SECONDS:
-        scales |= dict.fromkeys(_CLOCK_FORMS.split())
-    found = []
-    for position, (header, row_unit) in enumerate(zip_longest(grid.names, grid.layout.units, fillvalue="")):
-        words, below = _words(header), "".join(_words(row_unit))
-        for cut in range(len(words) + 1):
-            name, unit = "".join(words[:cut]), "".join(words[cut:]) or below
-            if not name and unit in quantity.bare_units.split():
-                name = names[0]
-            if name in names and unit in scales:
-                if below and scales.get(below, scales[unit]) != scales[unit]:
-                    raise InputError(f"column {header!r} has another unit, {row_unit!r}, in the row below")
-                found.append(Column(position, name, scales[unit]))
-                break
-    return sorted(found, key=lambda column: names.index(column.name))
+def plain(header: str) -> str:
+    """In lower case, without blanks or punctuation."""
+    return "".join(words(header))
 
 
-def find_measured(grid: Grid, quantity: Quantity) -> Measured | None:
-    """The best column that states its unit."""
-    columns = [Measured(position, scale) for position, _, scale in find_columns(grid, quantity) if scale]
-    if len(columns) > 1 and grid.names[columns[0].position] == grid.names[columns[1].position]:
-        raise InputError(f"two columns are named {grid.names[columns[0].position]!r}")
-    return columns[0] if columns else None
-
-
-def missing_column(grid: Grid, quantity: Quantity) -> InputError:
-    if unitless := find_columns(grid, quantity):
-        name = grid.names[unitless[0].position]
-        return InputError(f"column {name!r} states no unit; name it with its unit, as in {quantity.example}")
-    shown = ", ".join(repr(name[:30]) for name in grid.layout.names[:12] if name)
-    return InputError(f"there is no column {quantity.example}, or a like one in a known unit, among {shown}")
-
-
-@lru_cache(maxsize=2048)
-def _words(header: str) -> tuple[str, ...]:
+@lru_cache(maxsize=4096)
+def words(header: str) -> tuple[str, ...]:
     header = header.lower()
-    for sign, plain in (("µ", "u"), ("μ", "u"), ("℃", "c"), ("º", ""), ("\ufffd", "?")):
-        header = header.replace(sign, plain)
+    for sign, simple in (("µ", "u"), ("μ", "u"), ("℃", "c"), ("º", ""), ("\ufffd", "?"), ("⁻¹", "")):
+        header = header.replace(sign, simple)
     # The bars stay: BioLogic's |I| is not the current.
-    return tuple(re.findall(r"(?:[^\W_]|[?|])+", header)[:8])
-
-
-def _unit_is_implied(grid: Grid, quantity: Quantity) -> bool:
-    names = {"".join(_words(header)) for header in grid.names}
-    return any(signature <= names and quantity in implied for signature, implied in _IMPLIED_UNITS)
+    return tuple(re.findall(r"(?:[^\W_]|[?|])+|%", header)[:12])

@@ -17,9 +17,11 @@ MAX_COLUMNS = 1000
 _TAIL_LINES = 30
 _SAMPLE_CELLS = 900
 _SAMPLE_ROWS = 40
+_FIRST_ROWS = 6
+_WRAPPED = re.compile(r'^"((?:[^"\n]|"")*+)"$', re.MULTILINE)
 _UNIT = re.compile(
     r"[\[(].*[\])]|-|%|.?[CF]|deg ?[CF]|K|[mkuµ]?(?:V|A|W|Ah|Wh|s)|sec|min|hr?|k?Hz|[hkM]?Pa|m?bar[ag]?|psi[ag]?"
-    r"|pp[mb][vw]?|wt ?%|rpm|scf[mh]|s?lpm|\w{1,3}/\w{1,3}|h+:m+:s+|cycles?"
+    r"|pp[mb][vw]?|wt ?%|rpm|scf[mh]|s?lpm|\w{1,3}/\w{1,3}|h+:m+:s+|cycles?|days?|#|V vs\..*"
 )
 
 
@@ -32,6 +34,9 @@ class Layout:
     header_lines: int
     sample: tuple[tuple[str, ...], ...]  # per column, some of its cells, those without a value left out
     outer_names: tuple[tuple[str, ...], ...]  # the cycle and step headers of a nested export
+    preamble: tuple[str, ...]
+    first_rows: tuple[tuple[str, ...], ...]
+    wrapped: bool  # every line is quoted as a whole, as a spreadsheet saves what it took for one column
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
@@ -42,8 +47,10 @@ def find_layout(text: str) -> Layout:
     lines = text.split("\n")
     if max(map(len, lines)) > MAX_LINE_CHARS:
         raise InputError(f"a line is longer than {MAX_LINE_CHARS:,} characters")
+    if wrapped := _is_wrapped(_tail(_head(lines))):
+        lines = unwrapped(text).split("\n")
     head = _head(lines)
-    tail = [line for line in head if re.search(r"\d", line)][-_TAIL_LINES:]
+    tail = _tail(head)
     delimiter = _delimiter(tail)
     numeric = _numeric_columns([split_line(line, delimiter) for line in tail])
     if not numeric:
@@ -73,7 +80,23 @@ def find_layout(text: str) -> Layout:
         header_lines=start,
         sample=sample,
         outer_names=outer,
+        preamble=tuple(head[:header]),
+        first_rows=tuple(tuple(row) for row in rows[start : start + _FIRST_ROWS] if any(row)),
+        wrapped=wrapped,
     )
+
+
+def unwrapped(text: str) -> str:
+    return _WRAPPED.sub(lambda line: line[1].replace('""', '"'), text)
+
+
+def _is_wrapped(lines: Sequence[str]) -> bool:
+    cells = [found[1] for line in lines if (found := _WRAPPED.fullmatch(line))]
+    return 2 * len(cells) > len(lines) and 2 * sum(map(is_number, cells)) < len(cells)
+
+
+def _tail(head: Sequence[str]) -> list[str]:
+    return [line for line in head if re.search(r"\d", line)][-_TAIL_LINES:]
 
 
 def _head(lines: list[str]) -> list[str]:

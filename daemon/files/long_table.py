@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from daemon.errors import InputError
-from daemon.files.grid import Tally
+from daemon.files.grid import Tally, text_blocks
 from daemon.files.layout import MAX_PREAMBLE_LINES, split_line
 from daemon.files.numbers import decimal_mark, is_missing, is_number, to_number
 from daemon.files.quality import good_codes, state_value
 from daemon.files.stamps import HOUR_S, Stamps, clock_set_back, seconds_of_numbers
-from daemon.files.text import TextBlock, read_blocks
+from daemon.files.text import TextBlock
 from models.arrays import Floats
 
 MAX_ENTRIES, MAX_CELLS, MAX_TAGS, MAX_CODES = 10_000_000, 20_000_000, 30_000, 1000
@@ -58,7 +58,7 @@ class _Header(NamedTuple):
 def read_long_table(path: Path, is_wanted: Callable[[str], bool], step_s: float | None) -> LongTable | None:
     """None if the file is not a long table. Each value holds until its tag's next, and a bad one is NaN."""
     try:
-        with contextlib.closing(read_blocks(path)) as blocks:
+        with contextlib.closing(text_blocks(path)) as blocks:
             text = next(blocks, TextBlock(1, "")).text
             if not (header := _find_header(text)):
                 return None

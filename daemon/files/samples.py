@@ -1,25 +1,19 @@
 """A cycler's record of time, voltage and current, in chunks, in SI units."""
 
+import re
 from collections.abc import Iterator
-from functools import lru_cache
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 
 from daemon.errors import InputError
 from daemon.files.clock import find_clock
-from daemon.files.grid import Field, Grid, open_grid
-from daemon.files.headers import (
-    CURRENT,
-    STATE,
-    TEMPERATURE,
-    VOLTAGE,
-    Quantity,
-    find_columns,
-    find_measured,
-    missing_column,
-)
+from daemon.files.cyclers import Naming, Role
+from daemon.files.grid import Field, Grid, Labels, open_grid
+from daemon.files.headers import Header
 from daemon.files.numbers import is_number
+from daemon.files.times import date_readings
 from models.arrays import Floats
 from models.cycles.cycle import Samples
 
@@ -27,61 +21,121 @@ from models.cycles.cycle import Samples
 _LARGEST = 1e15
 # A clock that resets or drops out falls now and then. More often than both of these, the rows are out of order.
 _MOST_FALLING, _FEW_FALLS = 0.4, 10
+# Dates are slow to read, and the test time tells those of the rows between.
+_ROWS_A_DATE = 200
+_COLDEST_C = -200  # a thermometer that is not there reads absolute zero
+_MOST_STATES = 1000
+_MEASURED: tuple[Role, ...] = ("voltage", "current", "temperature", "counter")
 
 
 def read_samples(path: Path) -> Iterator[Samples]:
     with open_grid(path) as grid:
-        yield from samples_of(grid)
+        for _, samples in SampleReader(Header(grid, Naming())).read_whole(grid):
+            yield samples
 
 
-def samples_of(grid: Grid) -> Iterator[Samples]:
-    """Time, voltage and current are finite. Current keeps the file's sign, unless a state column says otherwise."""
-    voltage, volts = _required(grid, VOLTAGE)
-    current, amperes = _required(grid, CURRENT)
-    clock = find_clock(grid)
-    fields = {"time": clock.field, "voltage": voltage, "current": current}
-    sample = grid.layout.sample
-    temperature = find_measured(grid, TEMPERATURE)
-    if temperature and temperature.position < len(sample) and sample[temperature.position]:
-        fields["temperature"] = Field(temperature.position)
-    for state in find_columns(grid, STATE):
-        if state.position >= len(sample) or not all(map(is_number, sample[state.position])):
-            fields.setdefault("state", Field(state.position, _direction))
-    signer = _Signer()
-    found = False
-    for chunk in grid.chunks(list(fields.values())):
-        columns = dict(zip(fields, chunk.columns, strict=True))
-        whole = np.logical_and.reduce([np.abs(column) < _LARGEST for column in chunk.columns[:3]])
-        if not whole.any():
-            continue
-        if not whole.all():
-            columns = {name: column[whole] for name, column in columns.items()}
-        found = True
-        current_a = columns["current"] * amperes
+class SampleReader:
+    """Reads one file's samples, from one grid or from one after another. It can be pickled between them.
+
+    Time, voltage and current are finite. Current keeps the file's sign, unless a state column says otherwise.
+    """
+
+    def __init__(self, header: Header) -> None:
+        clock, measured = find_clock(header), {role: header.measured(role) for role in _MEASURED}
+        needed: dict[Role, object] = {"time": clock, "voltage": measured["voltage"], "current": measured["current"]}
+        if not (clock and all(needed.values())):
+            raise header.missing(*(role for role, found in needed.items() if not found))
+        if header.is_named("capacity"):
+            measured["counter"] = header.measured("capacity")
+        self._clock, self._signer, self._cells, self._dates = clock, _Signer(), Labels(), Labels()
+        self._fields: dict[Role, Field] = {"time": clock.field}
+        self._factors: dict[Role, float] = {}
+        for role, column in measured.items():
+            if (
+                column
+                and column.unit
+                and column.unit.base not in ("%", "mAh/g")
+                and (role in needed or header.sample(column))
+            ):
+                self._fields[role] = Field(column.position, strict=role in needed)
+                self._factors[role] = column.unit.factor
+        for column in header.find("state"):
+            if not (cells := header.sample(column)) or not all(map(is_number, cells)):
+                self._fields.setdefault("state", Field(column.position, _Directions(header).__getitem__))
+        for column in header.find("cell")[:1]:
+            self._fields["cell"] = Field(column.position, self._cells)
+        for column in (*header.find("date"), *header.find("time")):
+            if date_readings(header.sample(column)[:1]) and (column in header.find("date") or clock.field.convert):
+                self._fields.setdefault("date", Field(column.position, self._dates, every=_ROWS_A_DATE))
+        self._started = [] if "date" in self._fields else _started(header)
+        self._stamps: dict[str, list[tuple[float, int]]] = {}
+        self.rows = 0
+
+    @property
+    def has_cells(self) -> bool:
+        return "cell" in self._fields
+
+    def stamps(self, cell: str = "") -> list[tuple[float, str]]:
+        """The test time and the date, as it is written, of some of the rows so far."""
+        texts = self._dates.texts
+        return [(time_s, texts[place]) for time_s, place in self._stamps.get(cell, ())] or self._started
+
+    def read(self, grid: Grid) -> Iterator[tuple[str, Samples]]:
+        """Each chunk with the name of its cell, which is empty unless a column gives one."""
+        for chunk in grid.chunks(list(self._fields.values())):
+            whole = np.logical_and.reduce([np.abs(column) < _LARGEST for column in chunk.columns[:3]])
+            columns = dict(zip(self._fields, chunk.columns, strict=True))
+            cells = self._cells.texts
+            for place in np.unique(columns["cell"]).astype(int) if self.has_cells else [None]:
+                cell, rows = ("", whole) if place is None else (cells[place], whole & (columns["cell"] == place))
+                if rows.any():
+                    own = columns if rows.all() else {role: column[rows] for role, column in columns.items()}
+                    yield cell, self._samples(cell, own, chunk.lines[0])
+
+    def read_whole(self, grid: Grid) -> Iterator[tuple[str, Samples]]:
+        yield from self.read(grid)
+        if not self.rows:
+            raise InputError("no row has a time, a voltage and a current")
+
+    def _samples(self, cell: str, columns: dict[Role, Floats], line: int) -> Samples:
+        values = {role: columns[role] * factor for role, factor in self._factors.items()}
         if "state" in columns:
-            current_a = signer.signed(current_a, columns["state"])
-        time_s = clock.to_seconds(columns["time"])
+            values["current"] = self._signer.signed(values["current"], columns["state"])
+        time_s = self._clock.to_seconds(columns["time"])
         if np.count_nonzero(time_s[1:] < time_s[:-1]) > max(_MOST_FALLING * len(time_s), _FEW_FALLS):
-            raise InputError(f"from line {chunk.lines[0]} on, the time keeps falling: sort the rows, oldest first")
-        yield Samples(time_s, columns["voltage"] * volts, current_a, columns.get("temperature"))
-    if not found:
-        raise InputError("no row has a time, a voltage and a current")
+            raise InputError(f"from line {line} on, the time keeps falling: sort the rows, oldest first")
+        if "date" in columns:
+            dated = ~np.isnan(columns["date"])
+            places = columns["date"][dated].astype(int).tolist()
+            self._stamps.setdefault(cell, []).extend(zip(time_s[dated].tolist(), places, strict=True))
+        if (temperature := values.get("temperature")) is not None:
+            temperature[temperature < _COLDEST_C] = np.nan
+        counter = np.abs(values["counter"]) if "counter" in values else None
+        self.rows += len(time_s)
+        return Samples(time_s, values["voltage"], values["current"], temperature, counter)
 
 
-def _required(grid: Grid, quantity: Quantity) -> tuple[Field, float]:
-    column = find_measured(grid, quantity)
-    if column is None:
-        raise missing_column(grid, quantity)
-    return Field(column.position, strict=True), column.factor
+def _started(header: Header) -> list[tuple[float, str]]:
+    for label in (label for cycler in header.cyclers for label in cycler.started):
+        for line in header.layout.preamble:
+            if found := re.fullmatch(rf"\W*{re.escape(label)}\W+(\d.*?)\W*", line, re.IGNORECASE):
+                return [(0.0, found[1])]
+    return []
 
 
-@lru_cache(maxsize=64)
-def _direction(state: str) -> float:
-    """-1 for a discharging step, 1 for a charging one, else 0."""
-    state = state.strip().lower()
-    if state == "d" or any(word in state for word in ("disch", "dchg", "放电")):
-        return -1.0
-    return float(state == "c" or any(word in state for word in ("charg", "chg", "充电")))
+class _Directions(dict[str, float]):
+    """By state: -1 for a discharging step, 1 for a charging one, else 0."""
+
+    def __init__(self, header: Header) -> None:
+        self._patterns = [(each.lower(), -1.0) for cycler in header.cyclers for each in cycler.discharging]
+        self._patterns += [(each.lower(), 1.0) for cycler in header.cyclers for each in cycler.charging]
+
+    def __missing__(self, state: str) -> float:
+        text = state.strip().lower()
+        direction = next((sign for pattern, sign in self._patterns if fnmatchcase(text, pattern)), 0.0)
+        if len(self) < _MOST_STATES:
+            self[state] = direction
+        return direction
 
 
 class _Signer:

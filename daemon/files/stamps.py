@@ -12,7 +12,7 @@ import numpy as np
 
 from daemon.errors import InputError
 from daemon.files.numbers import is_missing
-from daemon.files.times import _STAMP, _date_readings
+from daemon.files.times import midnights, split_stamp
 from models.arrays import Floats
 
 HOUR_S = 3600.0
@@ -61,30 +61,14 @@ class Stamps:
         """Times with no zone are given as if they were UTC."""
         if self.has_zone and self._has_local:
             raise InputError("some times have a zone and others have none; export them all in UTC")
-        readings = [date_readings(date) for date in self._dates if date]
+        readings = [midnights(date) for date in self._dates if date]
         forms = [form for form in readings[0] if all(form in each for each in readings)] if readings else [""]
         if not forms:
             raise InputError("the dates are not all written in one way; export them as 2027-01-31")
         # A log runs on from day to day, so the right reading is the one that keeps its dates closest together.
-        midnights = min(([each[form] for each in readings] for form in forms), key=lambda days: np.ptp(days or [0]))
-        result: Floats = np.array([0.0, *midnights])[np.asarray(self._date_numbers)] + np.asarray(self._seconds)
+        days = min(([each[form] for each in readings] for form in forms), key=lambda each: np.ptp(each or [0]))
+        result: Floats = np.array([0.0, *days])[np.asarray(self._date_numbers)] + np.asarray(self._seconds)
         return result
-
-
-def date_readings(date: str) -> dict[str, float]:
-    return _date_readings(date)
-
-
-def split_stamp(cell: str) -> tuple[str, float, bool]:
-    """The date as it is written, the seconds from its midnight, and whether those are in UTC by a stated zone."""
-    match = _STAMP.fullmatch(cell := cell.strip())
-    if not match or not date_readings(match[1]):
-        raise ValueError("is not a date and time such as 2024-01-31 12:34:56")
-    date, hours, minutes, seconds, half, zone_hours, zone_minutes = match.groups("0")
-    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half.upper() == "PM")
-    zone = int(zone_hours) * 60 + int(zone_minutes) * (-1 if zone_hours[0] == "-" else 1)
-    clock = (hour * 60 + int(minutes) - zone) * 60 + float(seconds.replace(",", "."))
-    return date, clock, bool(match[6]) or cell[-1] in "ZzCc"
 
 
 def seconds_of_numbers(numbers: Floats, unit_s: float | None = None) -> tuple[Floats, bool]:

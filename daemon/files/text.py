@@ -3,15 +3,18 @@
 import gzip
 import io
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple, cast
 
 from daemon.errors import InputError
 
 BLOCK_CHARS = 1 << 19
 MAX_LINE_CHARS = 1 << 16
 MAX_LINES_IN_A_CELL = 20
+_HEAD_BYTES = 1 << 14
+# A header has too few letters to tell more code pages apart than these.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1250", "cp1251", "gb18030")
 
 
 class TextBlock(NamedTuple):
@@ -21,23 +24,39 @@ class TextBlock(NamedTuple):
 
 def read_blocks(path: Path) -> Generator[TextBlock]:
     """Blocks end at a line end outside quotes. Only the last may lack one."""
-    with path.open("rb") as raw:
-        binary = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-        # Cyclers write preambles and degree signs in the PC's code page; the numbers are ASCII in all of them.
-        with io.TextIOWrapper(binary, encoding="utf-8-sig", errors="replace") as file:
-            line = 1
-            try:
-                while text := _next_block(file):
-                    yield TextBlock(line, text)
-                    line += text.count("\n")
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-                raise InputError(f"the gzip data is damaged or cut short ({error})") from None
+    with path.open("rb", buffering=_HEAD_BYTES) as raw:
+        binary = cast(io.BufferedReader, raw)
+        if is_gzip(binary.peek()):
+            binary = io.BufferedReader(cast(io.RawIOBase, gzip.GzipFile(fileobj=raw)), _HEAD_BYTES)
+        try:
+            yield from blocks_of(binary, encoding_of(binary.peek()))
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"the gzip data is damaged or cut short ({error})") from None
+
+
+def blocks_of(binary: BinaryIO, encoding: str, line: int = 1) -> Iterator[TextBlock]:
+    with io.TextIOWrapper(binary, encoding=encoding, errors="replace") as file:
+        while text := _next_block(file):
+            yield TextBlock(line, text)
+            line += text.count("\n")
+
+
+def is_gzip(head: bytes) -> bool:
+    return head.startswith(b"\x1f\x8b")
+
+
+def encoding_of(head: bytes) -> str:
+    if head.isascii() and b"\0" not in head.rstrip(b"\0"):
+        return "utf-8"
+    import chardet  # which takes longer to load than a small file takes to read
+
+    return chardet.detect(head[:_HEAD_BYTES], include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def _next_block(file: io.TextIOBase) -> str:
     text = file.read(BLOCK_CHARS)
     if "\0" in text.rstrip("\0"):
-        raise InputError("it holds NUL bytes, as workbooks, UTF-16 and damaged files do; save it as CSV in UTF-8")
+        raise InputError("it holds NUL bytes, as binary and damaged files do; export it as text or as a workbook")
     text += _rest_of_line(file)
     if '"' in text:
         for _ in range(MAX_LINES_IN_A_CELL):

@@ -7,16 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daemon.errors import InputError
+from daemon.files.cyclers import CyclerLayout, Naming
 from daemon.files.grid import Field, Grid
-from daemon.files.headers import DATE_TIME, TEST_TIME, Quantity, find_columns
-from daemon.files.stamps import HOUR_S, Stamps, clock_set_back, date_readings, seconds_of_numbers, split_stamp
-from daemon.files.times import duration_s, is_duration, is_time
+from daemon.files.headers import Header
+from daemon.files.stamps import HOUR_S, Stamps, clock_set_back, seconds_of_numbers
+from daemon.files.times import duration_s, is_duration, is_time, midnights, split_stamp
 from models.arrays import Floats
 
 _DAY_S = 86400.0
-_TIME = Quantity(
-    "time_s", f"{DATE_TIME.names} {TEST_TIME.names} epoch ts", TEST_TIME.units, "seconds minutes hours days"
-)
+_TIME_NAMES = Naming(layouts=(CyclerLayout(columns={"time": ("timestamp", "date time", "epoch", "ts")}),))
 
 
 class Timeline(NamedTuple):
@@ -45,7 +44,7 @@ class TimeColumns:
         middles = {index: cells[len(cells) // 2] for index, cells in enumerate(grid.layout.sample) if cells}
         times = {index: cell for index, cell in middles.items() if is_time(cell)}
         stamps = [Field(index, self._stamps.add) for index, cell in times.items() if _is_stamp(cell)]
-        dates = [Field(index, self._add_date) for index, cell in times.items() if date_readings(cell.strip())]
+        dates = [Field(index, self._add_date) for index, cell in times.items() if midnights(cell.strip())]
         clocks = [Field(index, _clock_s) for index, cell in times.items() if _is_clock(cell)]
         self._is_dated = bool(stamps or dates)
         self.fields = stamps[:1] or dates[:1] + clocks[:1]
@@ -66,8 +65,10 @@ class TimeColumns:
             times = read[0].copy()
             if (known := np.isfinite(times)).any() and times[known].max() <= _DAY_S:
                 times[known] = np.unwrap(times[known], period=_DAY_S)
-        elif found := [each for each in find_columns(self._grid, _TIME) if each.position in counters]:
-            times, is_dated = seconds_of_numbers(counters[found[0].position], found[0].scale)
+        elif found := [each for each in Header(self._grid, _TIME_NAMES).find("time") if each.position in counters]:
+            times, is_dated = seconds_of_numbers(
+                counters[found[0].position], found[0].unit.factor if found[0].unit else None
+            )
             has_zone = is_dated and float(np.nanmin(counters[found[0].position])) > 1e8
         else:
             return None

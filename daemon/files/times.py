@@ -3,10 +3,14 @@
 import contextlib
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 
+import numpy as np
+
 from daemon.files.numbers import is_missing
+from models.arrays import Floats
 
 # 74:21:26, 0:00:01.5, Maccor's "1d 02:03:4.5", Neware's 0:00:01:500 and 1.02:03:04.
 _DURATION = re.compile(
@@ -21,6 +25,7 @@ _DATE_FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
 )
+_SPREADSHEET_1970, _YEAR_1990, _YEAR_2100 = 25569, 6.3e8, 4.1e9
 
 
 def is_time(cell: str) -> bool:
@@ -55,13 +60,8 @@ class StampReader:
     def __call__(self, cell: str) -> float:
         if is_missing(cell):
             return math.nan
-        match = _STAMP.fullmatch(cell.strip())
-        if not match or not (date := _date_readings(match[1])):
-            raise ValueError("is not a date and time such as 2024-01-31 12:34:56")
-        _, hours, minutes, seconds, half, zone_hours, zone_minutes = match.groups("0")
-        hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half.upper() == "PM")
-        zone = int(zone_hours) * 60 + int(zone_minutes) * (-1 if zone_hours[0] == "-" else 1)
-        clock = (hour * 60 + int(minutes) - zone) * 60 + float(seconds.replace(",", "."))
+        written, clock, _ = split_stamp(cell)
+        date = midnights(written)
         if not self._date:
             self._midnight = min(date.values())
         elif date is not self._date:
@@ -73,8 +73,49 @@ class StampReader:
         return self._midnight + clock
 
 
-@lru_cache(maxsize=16)
-def _date_readings(date: str) -> dict[str, float]:
+def date_readings(cells: Sequence[str]) -> list[Floats]:
+    """Dates, with or without a time, as seconds since 1970: once for each way in which all of them can be read.
+
+    01/02 may be day or month first. Numbers are seconds since 1970, or a spreadsheet's days since 1900.
+    """
+    known = np.array([not is_missing(cell) for cell in cells], dtype=bool)
+    readings = []
+    for values in _readings([cell for cell, is_known in zip(cells, known, strict=True) if is_known]):
+        readings.append(np.full(len(cells), np.nan))
+        readings[-1][known] = values
+    return list({reading.tobytes(): reading for reading in readings}.values()) if known.any() else []
+
+
+def _readings(cells: Sequence[str]) -> list[Sequence[float]]:
+    with contextlib.suppress(ValueError):
+        moments = map(datetime.fromisoformat, cells)
+        return [[(each if each.tzinfo else each.replace(tzinfo=UTC)).timestamp() for each in moments]]
+    with contextlib.suppress(ValueError):
+        numbers = np.array([cell.replace(",", ".") for cell in cells], dtype=float)
+        both = numbers, (numbers - _SPREADSHEET_1970) * 86400
+        return [each.tolist() for each in both if ((each > _YEAR_1990) & (each < _YEAR_2100)).all()]
+    with contextlib.suppress(ValueError):
+        stamps = [split_stamp(cell if ":" in cell else f"{cell} 0:00") for cell in cells]
+        dates = {date: midnights(date) for date, _, _ in stamps}
+        forms = [form for form in _DATE_FORMATS if all(form in readings for readings in dates.values())]
+        return [[dates[date][form] + clock for date, clock, _ in stamps] for form in forms]
+    return []
+
+
+def split_stamp(cell: str) -> tuple[str, float, bool]:
+    """The date as it is written, the seconds from its midnight, and whether those are in UTC by a stated zone."""
+    match = _STAMP.fullmatch(cell := cell.strip())
+    if not match or not midnights(match[1]):
+        raise ValueError("is not a date and time such as 2024-01-31 12:34:56")
+    date, hours, minutes, seconds, half, zone_hours, zone_minutes = match.groups("0")
+    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half.upper() == "PM")
+    zone = int(zone_hours) * 60 + int(zone_minutes) * (-1 if zone_hours[0] == "-" else 1)
+    clock = (hour * 60 + int(minutes) - zone) * 60 + float(seconds.replace(",", "."))
+    return date, clock, bool(match[6]) or cell[-1] in "ZzCc"
+
+
+@lru_cache(maxsize=4096)
+def midnights(date: str) -> dict[str, float]:
     """Midnight of the date, under each format that fits it."""
     readings = {}
     for form in _DATE_FORMATS:

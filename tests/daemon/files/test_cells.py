@@ -37,10 +37,7 @@ def test_cycles_marked_invalid_or_without_a_capacity_are_not_valid(save):
     [
         ("cycle,capacity\n1,2\n", "'capacity' states no unit"),
         ("cycle,window_time_s\n1,2\n", "no column capacity_ah"),
-        ("n,capacity_ah\n1,2\n", "no column cycle"),
-        ("cycle,capacity_ah\n1,2\n2,2\n1,2\n", "line 4: the cycle is there twice"),
-        ("cycle,capacity_ah\n1,2\n2.5,2\n", "line 3: the cycle is not a whole number"),
-        ("cycle,capacity_ah\n1,2\n1e12,2\n", "line 3: the cycle is not a whole number"),
+        ("cycle,capacity_ah\n1,2\n1e12,2\n", "line 3: the age is not a number from 0"),
         ("cycle,capacity_ah\n1,2\n2,-2\n", "line 3: the capacity is negative"),
         ("cycle,capacity_ah\n1,2\n2,ca. 2\n", "line 3: 'ca. 2' in column 'capacity_ah' is not a number"),
     ],

@@ -53,4 +53,4 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path_factory, c
     with contextlib.suppress(InputError):
         assert not np.isinf(read_table(path).values).any()
     with contextlib.suppress(InputError):
-        assert (np.diff(read_cell(path, CycleSettings()).cycle) > 0).all()
+        assert (np.diff(read_cell(path, CycleSettings()).age) >= 0).all()

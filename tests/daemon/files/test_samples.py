@@ -34,6 +34,7 @@ def nested(header, step_row, record_row):
 
 
 NEWARE = {"rest": "Rest", "charge": "CC_Chg", "discharge": "CC_DChg"}
+CHINESE = {"rest": "搁置", "charge": "恒流充电", "discharge": "恒流放电"}
 EXPORTS = {
     "plain": export("time_s,voltage_v,current_a", lambda s, t, st, v, i: f"{t},{v},{i}"),
     "units in their own row": export(
@@ -94,6 +95,37 @@ EXPORTS = {
     "biologic with dates": export(
         "Ns\ttime/s\tEcell/V\tI/mA", lambda s, t, st, v, i: f"0\t{stamp(t, '%m/%d/%Y %T.000')}\t{v}\t{i * 1e3}"
     ),
+    "digatron": export(
+        "Start Time,2/1/2024 10:45:00 PM\nStatus,Step Time,Prog Time,Voltage,Current\n[],[ss.xxx],[ss.xxx],[V],[A]",
+        lambda s, t, st, v, i: f"{ {'rest': 'PAU', 'charge': 'CHA', 'discharge': 'DCH'}[s] },{st},{t},{v},{abs(i)}",
+    ),
+    "bitrode": export(
+        "Total Time,Loop Counter #1,Current,Voltage,Amp-Hours,Mode,",
+        lambda s, t, st, v, i: f"{t},1,{abs(i)},{v},0,{ {'rest': 'REST', 'charge': 'CHRG', 'discharge': 'DCHG'}[s] },",
+    ),
+    "novonix": export(
+        "[Summary]\n[End Summary]\n[Data]\nDate and Time,Step Type,Run Time (h),Current (A),Potential (V)",
+        lambda s, t, st, v, i: f"{stamp(t, '%F %I:%M:%S %p')},1,{t / 3600},{i},{v}",
+    ),
+    "gamry": export(
+        "EXPLAIN\nISTEP1\tQUANT\t1.0E+000\tStep 1\nCURVE\tTABLE\t93\n"
+        "\tPt\tT\tVf\tIm\tVu\tOver\tTemp\n\t#\ts\tV vs. Ref.\tA\tV\tbits\tdeg C",
+        lambda s, t, st, v, i: f"\t1\t{t}\t{v:.5E}\t{i:.5E}\t0\t..........a\t-273.15",
+    ),
+    "landt": export(
+        "Record,TestTime/Sec,Current/mA,Voltage/V,State",
+        lambda s, t, st, v, i: f"1,{t},{abs(i) * 1e3},{v},{'R' if s == 'rest' else s[0].upper() + '_CC'}",
+    ),
+    "landt in chinese": export(
+        "测试时间,电压/V,电流/mA,工步状态", lambda s, t, st, v, i: f"{hms(t)},{v},{abs(i) * 1e3},{CHINESE[s]}"
+    ).encode("gb18030"),
+    "neware in chinese": export(
+        "数据序号,循环号,工步类型,时间,总时间,电流(A),电压(V),绝对时间",
+        lambda s, t, st, v, i: f"1,1,{CHINESE[s]},{hms(st)},{hms(t)},{abs(i)},{v},{stamp(t, '%F %T')}",
+    ).encode("gb18030"),
+    "every line quoted": export(
+        '"time_s;""U [V]"";current_a"', lambda s, t, st, v, i: f'"{t};{v};{i}"'.replace(".", ",")
+    ).encode("utf-16"),
     "basytec in hours": export(
         "~Resultfile from Basytec Battery Test System\n~\n~Time[h] DataSet t-Step[h] Command U[V] I[A] State",
         lambda s, t, st, v, i: f"{t / 3600} 1 {st / 3600} {s.title()} {v} {i} 1",

@@ -1,0 +1,73 @@
+"""The units that headers state, for each role that a column can have."""
+
+from typing import NamedTuple
+
+from daemon.files.cyclers import Role
+
+
+class Unit(NamedTuple):
+    factor: float
+    base: str
+
+
+class Quantity(NamedTuple):
+    example: str
+    units: dict[str, Unit]  # by spelling, in lower case and without blanks or punctuation
+    bare: tuple[str, ...] = ()  # units that serve as a column's whole name, as Maccor's "Amps" does
+
+
+def _units(base: str, spellings: dict[str, float]) -> dict[str, Unit]:
+    return {each: Unit(factor, base) for several, factor in spellings.items() for each in several.split(" ")}
+
+
+_SECOND, _MINUTE, _HOUR, _DAY = (
+    "s sec secs second seconds ssxxx",
+    "min mins minute minutes",
+    "h hr hrs hour hours",
+    "d day days",
+)
+_SECONDS = _units("s", {_SECOND: 1, "ms millisecond": 1e-3, _MINUTE: 60, _HOUR: 3600, _DAY: 86400})
+# A micro or degree sign that was lost on the way arrives as "?".
+_AMP_HOURS = _units("Ah", {"ah ahr amphr amperehour amphours": 1, "mah mahr mamphr": 1e-3, "uah ?ah": 1e-6, "kah": 1e3})
+_CAPACITIES = _AMP_HOURS | _units("mAh/g", {"mahg mahg1 ahkg": 1, "ahg": 1e3}) | _units("%", {"% pct percent": 1})
+_AGES = (
+    _units("cycles", {"cycle cycles efc": 1})
+    | _AMP_HOURS
+    | _units("days", {_DAY: 1, "week weeks": 7, "month months": 365.25 / 12, "year years": 365.25})
+    | _units("hours", {_HOUR: 1, _MINUTE: 1 / 60, _SECOND: 1 / 3600})
+)
+_NONE = _units("", {" 1": 1})
+# These state the form of a time, and no unit.
+CLOCK_FORMS = ("hms", "hmsms", "hmins", "hminsms", "hhmmss", "hhmmssms", "hhmmssxxx", "dhhmmss")
+
+QUANTITIES: dict[Role, Quantity] = {
+    "time": Quantity("time_s", _SECONDS, ("seconds", "sec", "secs", "minutes", "hours", "days")),
+    "step_time": Quantity("step_time_s", _SECONDS),
+    "date": Quantity("timestamp", _SECONDS | _NONE),
+    "voltage": Quantity(
+        "voltage_v",
+        _units("V", {"v volt volts vvsref": 1, "mv mvolts millivolts": 1e-3}),
+        ("volts", "mvolts", "millivolts", "mv"),
+    ),
+    "current": Quantity(
+        "current_a",
+        _units("A", {"a amp amps ampere amperes": 1, "ma mamps milliamps": 1e-3, "ua ?a": 1e-6}),
+        ("amps", "amperes", "mamps", "milliamps", "ma"),
+    ),
+    "temperature": Quantity("temperature_c", _units("C", {"c ?c degc celsius": 1})),
+    "state": Quantity("state", _NONE),
+    "counter": Quantity("discharge_capacity_ah", _AMP_HOURS),
+    "cell": Quantity("cell", _NONE),
+    "channel": Quantity("channel", _NONE),
+    "cycle": Quantity("cycle", _units("cycles", {" 1 cycles": 1})),
+    "age": Quantity("days", _AGES, ("days", "day", "hours", "weeks", "week", "months", "month", "years")),
+    "capacity": Quantity("capacity_ah", _CAPACITIES, ("ah", "mah")),
+    "valid": Quantity("valid", _NONE),
+    "window_time_s": Quantity("window_time_s", _SECONDS),
+    "energy_wh": Quantity("energy_wh", _units("Wh", {"wh": 1, "mwh": 1e-3, "kwh": 1e3})),
+    "charge_ah": Quantity("charge_ah", _AMP_HOURS),
+    "cc_charge_s": Quantity("cc_charge_s", _SECONDS),
+    "cv_charge_s": Quantity("cv_charge_s", _SECONDS),
+    "cv_charge_ah": Quantity("cv_charge_ah", _AMP_HOURS),
+    "resistance_ohm": Quantity("resistance_ohm", _units("ohm", {"ohm ohms ω": 1, "mohm mohms mω": 1e-3})),
+}
