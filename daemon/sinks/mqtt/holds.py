@@ -43,9 +43,10 @@ class Holds:
         hold.due_mono = mono + min(FIRST_PAUSE_S * growth, longest_s)
 
     def accepted(self, topic: str) -> None:
-        """A lasting hold that ends means that the broker was mended, perhaps for the other topics too."""
-        if self.by_topic.pop(topic).failures > 1:
-            for hold in self.by_topic.values():
+        """The broker may be mended for the other topics too. Only a lasting hold's end is worth a connection to see."""
+        was_lasting = self.by_topic.pop(topic).failures > 1
+        for hold in self.by_topic.values():
+            if was_lasting or not hold.lost_connections:
                 hold.due_mono = hold.due_mono and 0.0
 
     def next_due(self, mono: float) -> str | None:
