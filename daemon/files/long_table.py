@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from config.units import known_unit, name_and_unit
 from daemon.errors import InputError
 from daemon.files.grid import Tally, text_blocks
 from daemon.files.layout import MAX_PREAMBLE_LINES, split_line
@@ -25,7 +26,7 @@ from models.arrays import Floats
 MAX_ENTRIES, MAX_CELLS, MAX_TAGS, MAX_CODES = 10_000_000, 20_000_000, 30_000, 1000
 _LEAST_SILENCE_S = 1800.0
 _ROUND_STEPS_S = 1, 2, 5, 10, 15, 20, 30, 60, 120, 300, 600, 900, 1800, 3600
-# In lower case, without blanks or punctuation. Earlier names are preferred.
+# In lower case, without blanks, punctuation or what stands in brackets. Earlier names are preferred.
 _ROLES = {
     "tag": "tag tagname tagpath pipoint pointname point itemid item nodeid varname variable attribute signal path name"
     " tagid parameter sensor",
@@ -75,7 +76,7 @@ def _find_header(text: str) -> _Header | None:
     for number, line in enumerate(islice(io.StringIO(text), MAX_PREAMBLE_LINES), 1):
         for delimiter in "\t;|," if re.search("val|wert", line[:2000], re.IGNORECASE) else "":
             names = split_line(line[:2000].rstrip("\r\n"), delimiter)
-            plain = [re.sub(r"[\W_]", "", name.casefold()) for name in names]
+            plain = [re.sub(r"[(\[].*|[\W_]", "", name.casefold()) for name in names]
             roles = {
                 role: [plain.index(name) for name in known.split() if name in plain] for role, known in _ROLES.items()
             }
@@ -138,7 +139,9 @@ class _Entries:
             return LongTable({}, {}, np.zeros(0), False, False, others, [])
         tags, codes, values, times = (np.concatenate(each) for each in zip(*self._parts, strict=True))
         self._parts.clear()
-        times, is_dated = (self._stamps.seconds(), True) if self._stamps else seconds_of_numbers(times)
+        unit = known_unit(name_and_unit(self._header.names[self._header.roles["time"][0]])[1])
+        unit_s = unit.to_base.scale if unit else None
+        times, is_dated = (self._stamps.seconds(), True) if self._stamps else seconds_of_numbers(times, unit_s)
         has_zone = self._stamps.has_zone if self._stamps else True
         notes = list(self._drop_bad(values, codes))
         series = [_in_file_order(times[tags == tag], values[tags == tag]) for tag in self._tags.values()]

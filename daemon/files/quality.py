@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-_GOOD_WORD = re.compile(r"good|gut$|ok$|true$|valid$|yes$|$", re.IGNORECASE)
+_GOOD_WORD = re.compile(r"(?:\w+ ?[(\[])?good|gut$|ok$|true$|valid$|yes$|$", re.IGNORECASE)
 _WONDERWARE_INITIAL = 133
 _STATE_WORDS = {
     1.0: "on run running started true yes active open enabled ein an läuft",

@@ -10,7 +10,7 @@ from models.softsensor.model import PURPOSES, OzoneModel, Purpose
 from models.softsensor.surface import surface_terms, unexplained
 
 _MOVED = 0.01  # standard deviation over mean
-_LEAST_OWN_EFFECT = 0.02  # of the drives on the output, as a standard deviation over its mean
+_LEAST_OWN_EFFECT = 0.035  # of the drives on the output, as a standard deviation over its mean
 _MOST_ERROR_FOR_LOSS = 0.5  # as a share of a constant's
 
 

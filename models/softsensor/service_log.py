@@ -16,6 +16,7 @@ _FEWEST_ROWS, _MOST_ROWS = 50, 20_000
 _UNSETTLED = 0.01
 _KNOTS = 7
 _TREND_PROOF = 0.85  # the share of the misfit that may remain once a trend is allowed
+_LEAST_OWN_TREND = 0.6  # the share of its spread that the inputs must leave unexplained
 _LEAST_FOULING = 0.01
 
 
@@ -75,7 +76,10 @@ def without_fouling(samples: Floats, times: Floats, is_drive: Mask) -> tuple[Flo
         cleanest = levels[is_seen].max() if column == TARGET else levels[is_seen].min()
         factors = np.exp(cleanest - np.interp(times, knots[is_seen], levels[is_seen]))
         change = 1 - 1 / factors.max() if column == TARGET else 1 / factors.min() - 1
-        if misfit < _TREND_PROOF * without and change > _LEAST_FOULING:
+        # One change of target, or one slow ramp, could pass for a trend.
+        trend = np.log(factors[rows][some])
+        is_own = unexplained(terms, trend).std() > _LEAST_OWN_TREND * trend.std()
+        if misfit < _TREND_PROOF * without and is_own and change > _LEAST_FOULING:
             samples[:, column] *= factors
             largest = max(largest, float(change))
     return samples, largest

@@ -30,7 +30,8 @@ def plant_log(mode, days=8, fouling=(0.0, 0.0), seed=0):
     running, share = since_start < 160_000, 1 - np.linspace(*fouling, len(time))
     power = np.full(len(time), 24.0)
     if mode != "manual":
-        target = {"held": 148.0, "moved": levels(120, 170, 50), "kg/h": 3200 / flow}[mode]
+        target = {"held": 148.0, "moved": levels(120, 170, 50), "kg/h": 3200 / flow}.get(mode)
+        target = np.linspace(120, 190, len(time)) if mode == "ramp" else target
         saturation = clean_output(1, temperature, 1e9)
         power = -np.log1p(-target / share / saturation) * saturation * flow / 190
     ozone = clean_output(flow, temperature, power) * share * (1 - 0.3 * np.exp(-since_start / 500))
@@ -85,6 +86,11 @@ def test_training_says_what_a_log_is_fit_for_and_sees_through_its_fouling(train,
     flow, temperature = model.memory[:, :2].T
     ratios = model.memory[:, TARGET] / clean_output(flow, temperature, model.memory[:, POWER])
     assert abs(ratios.mean() - 1) < 0.01 and ratios.min() > 0.96
+
+
+def test_one_slow_ramp_of_the_target_is_not_taken_for_fouling(train):
+    summary, _ = train(plant_log("ramp"))
+    assert not any("fouling" in finding for finding in summary["findings"])
 
 
 def test_stops_are_found_without_a_running_column_and_the_warm_up_can_be_given(train):

@@ -44,6 +44,7 @@ def assert_expected(table):
         ("GOOD", "Uncertain"),
         ("Good_LocalOverride", "Bad_NotConnected"),
         ("192", "0"),
+        ("0x00000000 (Good)", "0x80000000 (Bad)"),
         ("216", "64"),
         ("0x00000000", "0x80310000"),
         ("0", "1073741824"),
@@ -78,6 +79,10 @@ def test_the_order_of_the_rows_does_not_matter(tmp_path, seed):
     entries = [ENTRIES[index] for index in np.random.default_rng(seed).permutation(len(ENTRIES))]
     text = export(stamp=lambda at: f"{at:%d/%m/%Y %H:%M}", entries=entries)
     assert_expected(read(tmp_path, "Plant export\n\n" + text.replace(",", ";").replace(".5", ",5")))
+
+
+def test_a_unit_in_the_header_of_the_time(tmp_path):
+    assert_expected(read(tmp_path, export("Tag,Time (min),Value,Quality", lambda at: (at - START).seconds // 60)))
 
 
 def test_a_column_for_each_type_of_value_and_one_of_units(tmp_path):
