@@ -140,7 +140,7 @@ def drawn_faults(random: np.random.Generator) -> Iterator[Fault]:
     for kind in random.permutation(list(DRAWS)).tolist():
         size, for_s = (float(random.uniform(*each)) for each in DRAWS[kind])
         if kind == "misread":
-            size *= random.choice([-1, 1])
+            size *= int(random.choice([-1, 1]))
         name = "flow" if kind in ("misread", "excursion") else str(random.choice(["flow", "pressure", "temperature"]))
         yield Fault(kind, math.inf, for_s, size, for_s * 0.6 if kind == "leak" else None, name)
 

@@ -59,7 +59,8 @@ def parts(value: object, kind: Any, key: Key) -> list[tuple[Any, Any, Key]]:
 
 def title(kind: Any) -> str | None:
     """The title that marks a type as a point reference or a path."""
-    kind = _not_optional(kind)
+    if get_origin(kind) in (Union, UnionType):
+        return next(filter(None, map(title, get_args(kind))), None)
     return getattr(get_args(kind)[1], "title", None) if get_origin(kind) is Annotated else None
 
 

@@ -46,17 +46,12 @@ class Ozone(Section, frozen=True, kw_only=True):
             found.append(Ceiling(point, control.max_temperature, is_power=False))
         return found
 
-    def control_points(self) -> list[str]:
-        """Those that must be sound, beside the inputs, before a setpoint is written."""
-        if not self.control:
-            return []
-        points = [each.point for each in self.control.outputs.values()] + [each.point for each in self.ceilings()]
-        return [*points, *filter(None, [self.control.permit])]
-
     def points(self) -> list[str]:
         """All that it reads or writes."""
-        others = self.analyser, self.running, self.power, self.control.heartbeat if self.control else None
-        return [*self.inputs.values(), *self.control_points(), *filter(None, others)]
+        named = [*self.inputs.values(), self.analyser, self.running, self.power]
+        if control := self.control:
+            named += [control.heartbeat, *control.plant_points(), *(each.point for each in control.outputs.values())]
+        return [*filter(None, named), *(each.point for each in self.ceilings())]
 
     def library_folder(self, name: str) -> str:
         """Relative to `state_dir`."""

@@ -29,6 +29,7 @@ class Response:
     columns: list[int]  # the inputs that the setpoints move, each to `setpoint * scale + shift`
     scale: Floats | float = 1.0
     shift: Floats | float = 0.0
+    power_column: int | None = None  # where the power is itself an input
 
     def inputs(self, setpoints: Floats) -> Floats:
         x = np.tile(self.present, (len(setpoints), 1))
@@ -39,7 +40,13 @@ class Response:
         return self.predict(self.inputs(setpoints))
 
     def power(self, setpoints: Floats) -> Floats | None:
-        return self.model.predict_power(self.inputs(setpoints))
+        x = self.inputs(setpoints)
+        return self.model.predict_power(x) if self.power_column is None else x[:, self.power_column]
+
+    def slopes(self, setpoints: Floats) -> Floats:
+        """What a hundredth of its trained range on each setpoint adds."""
+        nudges = np.diag(0.01 * self.model.span[self.columns] / self.scale)
+        return self.ozone(setpoints + nudges) - self.ozone_at(setpoints)
 
     def ozone_at(self, setpoints: Floats) -> float:
         return float(self.ozone(setpoints[None])[0])

@@ -22,6 +22,10 @@ class Registers(NamedTuple):
     resolution: Floats
     origin: Floats
 
+    def reach(self, present: Floats) -> tuple[Floats, Floats]:
+        """The lowest and highest values of the next step."""
+        return np.maximum(present - self.max_step, self.low), np.minimum(present + self.max_step, self.high)
+
     def nearest(self, setpoints: Floats, low: Floats, high: Floats) -> Floats:
         """The nearest values that can be held, between tighter limits."""
         first = np.ceil((low - self.origin) / self.resolution - 1e-6)
@@ -38,10 +42,17 @@ class Stepper:
         self._moving = False
 
     def next_setpoints(
-        self, response: Response, target: float, present: Floats, advised: Floats, uncertainty: float
+        self,
+        response: Response,
+        target: float,
+        present: Floats,
+        advised: Floats,
+        box: tuple[Floats, Floats],
+        uncertainty: float,
     ) -> Floats:
         """`present` where nothing needs to change. It must be within one step of the limits.
 
+        No setpoint moves away from `box`, which holds the advised ones.
         `uncertainty` is the relative standard error of the response's level: noise is not chased.
         """
         registers = self._registers
@@ -55,17 +66,15 @@ class Stepper:
         )
         if not self._moving:
             return present
-        low = np.maximum(present - registers.max_step, registers.low)
-        high = np.minimum(present + registers.max_step, registers.high)
+        low, high = registers.reach(present)
         step = np.clip(advised, low, high)
         if len(present) > 1 and (step != advised).any():
             # Stepping each setpoint by itself would leave the target on the way to a cheaper point.
-            first, last = response.within_training(registers.low, registers.high)
-            box = np.clip(first, low, high), np.clip(last, low, high)
+            first, last = np.clip(box, low, high)
             step = search(
-                response, ozone[1], *box, step, lambda rows: response.distance(rows, advised), self._max_power
+                response, ozone[1], first, last, step, lambda rows: response.distance(rows, advised), self._max_power
             )
-        return registers.nearest(step, low, high)
+        return np.clip(registers.nearest(step, low, high), np.minimum(box[0], present), np.maximum(box[1], present))
 
     def _power_calls_for_move(self, ozone: Floats, power: Floats, mended: float) -> bool:
         if self._max_power is not None and power[0] > self._max_power > power[1]:

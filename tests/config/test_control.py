@@ -29,6 +29,14 @@ def test_only_write_mode_makes_anything_writable(tmp_path):
         ({"control": 'heartbeat = "psu.output_on"'}, "would also change psu.output_on"),
         ({"control": 'heartbeat = "psu.voltage_set"'}, "would also change"),
         ({"control": "target_range = [160, 170]"}, "target_range"),
+        ({"control": "target_kg_h = 2"}, "either `target` or `target_kg_h`"),
+        ({"target": '"plc.target"'}, "target_range: a target from a point needs it"),
+        ({"target": '"plc.targte"', "control": "target_range = [1, 2]"}, "no point.*plc.target"),
+        ({"target": '"psu.power"', "control": "target_range = [1, 2]"}, "target: cannot convert W"),
+        ({"control": 'resume = "psu.voltage_set"'}, "would also change"),
+        ({"control": 'guards = [{ point = "plc.dew_point" }]'}, "guard needs a number"),
+        ({"control": 'guards = [{ point = "plc.dew_point", min = 2, max = 1 }]'}, "must not be above max"),
+        ({"control": 'guards = [{ point = "plc.dew", min = 2 }]'}, "no point"),
     ],
 )
 def test_a_section_that_could_do_harm_or_nothing_is_refused(tmp_path, changes, cause):

@@ -11,7 +11,7 @@ from daemon.core.messages import encode_json
 from daemon.registry import load_config
 from daemon.storage.history import FILE_NAME, History, NoHistory
 from drivers.reading import Instant, Readings
-from tests.released.compare import compare
+from tests.released.compare import compare, differences
 from tests.released.scenario import play, released
 from tests.released.state import expected, unpack
 
@@ -76,13 +76,17 @@ def test_estimates_learning_and_commands_are_as_released(recordings):
     assert alarm_changes(new) == [("output_loss", True), ("output_loss", False)]
 
 
-def test_advice_and_writes_are_as_released(recordings):
+def test_control_answers_commands_and_an_operator_as_released(recordings):
     old, new = recordings("control")
     # The hold after an operator's move is now an alarm too, which has events of its own.
     assert alarm_changes(new) == [("control_held", True), ("control_held", False)]
     events = new["published"]["events"]
-    events[:] = [event for event in events if event["kind"] not in ("alarm", "alarm cleared")]
-    assert compare(old, new) == []
+    kinds = [event["kind"] for event in events if not event["kind"].startswith("alarm")]
+    assert kinds == [event["kind"] for event in old["published"]["events"]]
+    assert list(differences(old["published"]["replies"], new["published"]["replies"])) == []
+    # Control now waits for the PLC before it takes over, and rides through an absent analyser, so steps fall elsewhere.
+    was, now = (each["published"]["ozone/gen1/advice"][-1] for each in (old, new))
+    assert list(differences(was, now, relative=0.01)) == []
 
 
 def test_the_learned_state_of_the_release_is_taken_up(tmp_path):

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from config.meaning import OWN_UNIT, SHARE, means
 from daemon.core.messages import Delivery, Message
 from daemon.core.status import PartStatus
+from models.control.phases import Phase
 
 _ValidFor = Annotated[float, means("After this long, treat the message as stale.", "s")]
 _Energy = Annotated[float | None, means("Energy per mass of ozone, where the units are known.", "kWh/kg")]
@@ -105,9 +106,11 @@ class Advice(Message, kw_only=True):
     power: Annotated[float | None, means("The power at those setpoints, in the unit of its point.")] = None
     kwh_per_kg: _Energy = None
     reason: Annotated[str | None, means("Why there is no advice, or why it falls short.")] = None
-    target: Annotated[float, means("Target concentration.", OWN_UNIT, metric="target")]
+    target: Annotated[float | None, means("Target concentration, where it is known.", OWN_UNIT, metric="target")]
+    target_kg_h: Annotated[float | None, means("The target, where it is a rate.", "kg/h")] = None
     mode: Annotated[Literal["advise", "write"], means("Whether setpoints may be written.")]
-    hold: Annotated[str | None, means("Why setpoints are not being written.", metric="holding")]
+    phase: Annotated[Phase | None, means("In write mode, who has the setpoints.")] = None
+    hold: Annotated[str | None, means("Why the target is not being followed.", metric="holding")]
     valid_for_s: _ValidFor
 
 

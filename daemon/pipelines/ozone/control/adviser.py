@@ -1,10 +1,11 @@
-"""Follows a generator's inputs and analyser, and says what the setpoints would give now."""
+"""Follows a generator's inputs and analyser, as far as the diagnosis trusts them, to say what setpoints give."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from config.control import Control
+from config.ozone import Ozone
 from daemon.pipelines.ozone.control.setpoint import Setpoint
 from daemon.pipelines.ozone.live_model import LiveModel
 from models.arrays import Floats
@@ -13,102 +14,160 @@ from models.control.checks import check_steerable, is_bent
 from models.control.inputs import InputFilter
 from models.control.trim import AnalyserReading, Trim
 from models.errors import ModelError
-from models.softsensor.guards import Doubt
 from models.softsensor.model import OzoneModel, Prediction
 from models.softsensor.online import PlantSample
+from models.softsensor.states import PlantState
 
 NOT_READ = "the inputs have not been read yet"
-_LAGS_TO_SETTLE = 3.0
-_TRIM_LIFE = 10.0  # smoothing times; after that the soft sensor, which also takes laboratory values, knows better
+# In smoothing times without a reading: when the analyser counts as away, and when the soft sensor, which follows the
+# trend and takes laboratory values, knows the level better than the trim.
+_AWAY, _TRIM_LIFE = 3.0, 10.0
+_WITHOUT_ANALYSER = PlantState.ANALYSER_ZEROING, PlantState.ANALYSER_WRONG
 
 
 class Adviser:
-    def __init__(self, control: Control, live: LiveModel, setpoints: Sequence[Setpoint]) -> None:
-        self.trim = Trim(control.period_s, control.max_departure)
-        self.departure_text = f"the analyser departs from the commissioning model by over {control.max_departure:.0%}"
-        self._control, self._live, self._setpoints = control, live, setpoints
-        self._inputs: InputFilter | None = None
+    def __init__(self, section: Ozone, live: LiveModel, setpoints: Sequence[Setpoint]) -> None:
+        assert section.control
+        self._control, self._live, self._setpoints = section.control, live, setpoints
+        self.trim = Trim(self._control.period_s, self._control.max_departure)
+        self.blindness: str | None = None  # why the analyser cannot close the loop
+        self._power_input = next((name for name, point in section.inputs.items() if point == section.power), None)
+        self._filter: InputFilter | None = None
         self._followed: OzoneModel | None = None
         self._model: OzoneModel | None = None
         self._refusal: str | None = None
-        self._is_trimmed = False
-        self._reading_mono: float | None = None
-        self._off_mono = self._accepted_mono = -np.inf
+        self._suspect: str | None = None
+        self._reading_time: float | None = None
+        self._reading_mono = -math.inf
+
+    @property
+    def inputs(self) -> Floats | None:
+        """Smoothed, and with a wrong one replaced."""
+        return self._filter.value if self._filter else None
+
+    @property
+    def is_off(self) -> bool:
+        return self._state is PlantState.OFF
+
+    @property
+    def has_power_model(self) -> bool:
+        return self._power_input is not None or (self._model is not None and self._model.power is not None)
+
+    @property
+    def settling_s(self) -> float:
+        """How long a change in the plant takes to reach the trim."""
+        return self._live.sensor.lag.total + 3 * self.trim.smoothing_s
+
+    @property
+    def is_sole_witness(self) -> bool:
+        """Whether the trim sees a loss that the soft sensor cannot state."""
+        return self._live.sensor.loss is None and self._suspect is None
+
+    @property
+    def misgiving(self) -> str | None:
+        """Why no advice should be followed. Believing a leaking sample line would lead to the maximum."""
+        if self.trim.has_departed:
+            return f"the analyser departs from the commissioning model by over {self._control.max_departure:.0%}"
+        return self.blindness if self._state is PlantState.CANNOT_TELL else None
 
     def observe(self, sample: PlantSample) -> bool:
-        """Returns whether an input has stepped."""
-        model, live, mono = self._current_model(), self._live, sample.time
-        if sample.is_off:
-            self._off_mono = mono
-            self.trim.restart()
+        """Returns whether there is news that should not wait for the next turn."""
+        model, live, trim, mono = self._current_model(), self._live, self.trim, sample.time
+        believed, is_new = live.loop.believed, False
+        if believed and believed.view.time != self._reading_time:
+            self._reading_time, self._reading_mono, is_new = believed.view.time, mono, True
+        has_changed = self._follow_diagnosis(sample)
         if model is None or sample.inputs is None:
-            self._inputs = None
+            self._filter = None
             return False
-        x = np.array(sample.inputs)
-        self._inputs = self._inputs or InputFilter(x, model.span)
-        has_stepped = self._inputs.add(x)
+        x = self._sound(sample.inputs, model)
+        self._filter = self._filter or InputFilter(x, model.span)
+        has_stepped = self._filter.add(x)
         # Only our own writes can show that a register drives its input. Advice alone is in terms of the input.
-        if self._control.mode == "write":
+        if self._control.mode == "write" and self._suspect not in self._control.outputs and not self.is_off:
             for column, setpoint in zip(self._columns(model), self._setpoints, strict=True):
-                setpoint.compare(sample.inputs[column], mono, self.trim.smoothing_s)
+                setpoint.compare(sample.inputs[column], mono, trim.smoothing_s)
 
-        judged = None if sample.measured is None or self._doubt() else live.loop.judged
-        read_at, lag_s = judged.view.time if judged else sample.measured_at, live.sensor.lag.total
-        is_new, self._reading_mono = read_at != self._reading_mono, read_at
-        # After a start, the sample line still holds the gas from before it.
-        if judged and is_new and mono - self._off_mono > _LAGS_TO_SETTLE * lag_s:
-            reading = AnalyserReading(mono, judged.value, lag_s, np.array(judged.view.inputs), x)
-            self.trim.observe(reading, model, live.commissioning or model)
-            self._accepted_mono = mono
-        return has_stepped
+        if believed and is_new and not self.is_off:
+            seen, is_warming = self._sound(believed.view.inputs, model), self._state is PlantState.WARMING_UP
+            reading = AnalyserReading(
+                mono, believed.value, live.sensor.lag.total, seen, x, is_warming, bool(self._suspect)
+            )
+            trim.observe(reading, model, live.commissioning or model)
+        elif trim.silence_s(mono) > max(_TRIM_LIFE * trim.smoothing_s, self._control.ride_through_s + self.settling_s):
+            trim.assume(float(live.sensor.steady(x)), model, x)
+        return has_stepped or has_changed
 
     def response(self, sample: PlantSample) -> Response:
         """Raises ModelError, saying why, when there can be no advice."""
-        model = self._current_model()
+        model, diagnosis = self._current_model(), self._live.loop.diagnosis
         if model is None:
             raise ModelError(self._live.slot.refusal or sample.input_fault or self._live.sensor.learner.progress)
         if fault := sample.input_fault or self._refusal:
             raise ModelError(fault)
-        if self.trim.has_departed:
-            # Advice that believed a leaking sample line would send whoever follows it to the maximum.
-            raise ModelError(self.departure_text)
-        if self._inputs is None:
+        if self.is_off or (self._suspect and (self._suspect in self._control.outputs or not self.trim.borne_out)):
+            raise ModelError(diagnosis.reason or diagnosis.state)
+        if self.inputs is None:
             raise ModelError(NOT_READ)
         gain = self.trim.gain
-        self._is_trimmed = self.trim.is_ready and sample.time - self._accepted_mono < _TRIM_LIFE * self.trim.smoothing_s
         return Response(
             model,
-            (lambda x: gain * model.predict(x)) if self._is_trimmed else self._live.sensor.steady,
-            self._inputs.value,
+            lambda x: gain * model.predict(x),
+            self.inputs,
             self._columns(model),
             np.array([setpoint.to_input.scale for setpoint in self._setpoints]),
             np.array([setpoint.to_input.offset + setpoint.offset for setpoint in self._setpoints]),
+            None if self._power_input is None else model.inputs.index(self._power_input),
         )
+
+    def loss(self, response: Response) -> float:
+        """The share by which the level that it steers by lies below the commissioning model."""
+        clean, x = self._live.commissioning, response.present[None]
+        expected = float(clean.predict(x)[0]) if clean else 0.0
+        return min(1 - float(response.predict(x)[0]) / expected, 0.99) if expected > 0 else 0.0
+
+    def highest(self, response: Response) -> Floats | None:
+        """While the evidence conflicts, the last setpoints that the analyser bore out are not passed."""
+        if not self.misgiving:
+            return None
+        return response.setpoints_of(self.trim.borne_out.inputs if self.trim.borne_out else response.present)
 
     def prediction(self, response: Response, setpoints: Floats) -> Prediction:
         """The soft sensor's interval, around the estimate that the advice rests on."""
         sensor = self._live.sensor.predict_at(response.inputs(setpoints[None])[0])
         shift = response.ozone_at(setpoints) - sensor.estimate
-        version = response.model.version if self._is_trimmed else sensor.model_version
         low = max(sensor.low + shift, 0.0)
-        return Prediction(sensor.estimate + shift, low, sensor.high + shift, sensor.in_range, version)
+        return Prediction(sensor.estimate + shift, low, sensor.high + shift, sensor.in_range, response.model.version)
 
-    def feedback_fault(self, sample: PlantSample) -> str | None:
-        """Why the analyser cannot close the loop now."""
-        doubt = self._doubt()
-        if sample.measured is None or doubt is Doubt.SETTLING:
-            return f"no analyser reading: {sample.analyser_fault or doubt}"
-        # A spike never reaches the trim, so a brief one is no reason to stop the feed-forward and the heartbeat.
-        if doubt and not (doubt is Doubt.SPIKE and sample.time - self._accepted_mono < self.trim.smoothing_s):
-            return str(doubt)
-        if self._live.commissioning is None:
-            return "there is no commissioning model to check the analyser against"
-        return None if self.trim.is_ready else "waiting for analyser readings"
+    @property
+    def _state(self) -> PlantState:
+        return self._live.loop.diagnosis.state
 
-    def _doubt(self) -> Doubt | None:
-        """A reading that is only held, or that departs steadily from the model, still serves control."""
-        loop = self._live.loop
-        return Doubt.SETTLING if loop.judged is None else None if loop.doubt is Doubt.HELD else loop.doubt
+    def _follow_diagnosis(self, sample: PlantSample) -> bool:
+        """Returns whether another input is now the suspect, or none."""
+        state, since, reason, suspect = self._live.loop.diagnosis
+        is_in_doubt = state is PlantState.CANNOT_TELL and self._reading_mono < since
+        was_blind, self.blindness = self.blindness, None
+        if sample.measured is None or state in _WITHOUT_ANALYSER or is_in_doubt:
+            self.blindness = f"the analyser gives no usable reading: {sample.analyser_fault or reason}"
+        elif sample.time - self._reading_mono > _AWAY * self.trim.smoothing_s:
+            self.blindness = "waiting for analyser readings"
+        if state is PlantState.OFF:
+            self.trim.restart()
+        elif self.blindness and not was_blind:
+            self.trim.take_back()
+        before, self._suspect = self._suspect, None if is_in_doubt or sample.inputs is None else suspect
+        if self._suspect != before:
+            self.trim.rewind()
+        return self._suspect != before
+
+    def _sound(self, inputs: Sequence[float], model: OzoneModel) -> Floats:
+        """A wrong input stays at its last good value, and the trim takes up what it has really done since."""
+        x = np.array(inputs)
+        if self._suspect and self.trim.borne_out:
+            column = model.inputs.index(self._suspect)
+            x[column] = self.trim.borne_out.inputs[column]
+        return x
 
     def _current_model(self) -> OzoneModel | None:
         """The model to steer by: the live one, unless retraining has bent its response."""
@@ -116,7 +175,7 @@ class Adviser:
         if live is self._followed:
             return self._model
         if not (live and self._followed and live.inputs == self._followed.inputs):
-            self._inputs = None
+            self._filter = None
         self._followed = self._model = live
         if live is None:
             return None

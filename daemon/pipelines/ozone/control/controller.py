@@ -1,39 +1,36 @@
-"""Publishes advice each period and, in write mode and with no reason to hold, steps the setpoints toward it."""
+"""Publishes advice each period and, in write mode and while the setpoints are ours, steps them toward it."""
 
+import math
 from typing import Any
 
-import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from config.control import input_conversion
+from config.control import point_conversion
 from config.schema import Config
 from daemon.core.ports import Ports, Reporter
-from daemon.errors import InputError
-from daemon.pipelines.ozone.alarms import CEILING, CONTROL_HELD
 from daemon.pipelines.ozone.control.adviser import NOT_READ, Adviser
-from daemon.pipelines.ozone.control.ceilings import restraint_now
-from daemon.pipelines.ozone.control.planner import Plan, Planner
+from daemon.pipelines.ozone.control.alarms import ControlAlarms
+from daemon.pipelines.ozone.control.ceilings import Guards, Restraint, restraint_now
+from daemon.pipelines.ozone.control.handover import Handover
+from daemon.pipelines.ozone.control.planner import Bounds, Plan, Planner
+from daemon.pipelines.ozone.control.saved import SavedControl
 from daemon.pipelines.ozone.control.schedule import ControlSchedule
 from daemon.pipelines.ozone.control.setpoint import Setpoint
+from daemon.pipelines.ozone.control.target import Target
 from daemon.pipelines.ozone.control.writer import SetpointWriter
 from daemon.pipelines.ozone.live_model import LiveModel
 from daemon.pipelines.ozone.messages import Advice, ControlStatus
 from daemon.pipelines.ozone.store import GeneratorLog
 from drivers.reading import Instant, Readings
+from models.arrays import Floats
+from models.control.advice import Response
+from models.control.phases import BEATING, LATCHED, STEERING, Cue, Phase
 from models.control.step import Stepper
 from models.errors import ModelError
+from models.softsensor.drives import raises_output
 
 _TICK_S = 1.0
-_HELD_AT_ONCE = CONTROL_HELD._replace(raise_after_s=0)
-
-
-class ControlState(msgspec.Struct, frozen=True):
-    """What must outlive a restart."""
-
-    hold: str | None = None  # lasts until an operator resumes
-    target: float | None = None  # set by a command
-    configured_target: float | None = None  # when that command came: a later edit of the config wins
 
 
 class Controller:
@@ -42,48 +39,52 @@ class Controller:
         assert section.control is not None
         control = self._control = section.control
         self._ports, self._reporter, self._live, self._writes = ports, reporter, live, control.mode == "write"
-        self._setpoints = []
+        self._setpoints, drives = [], []
         for key, output in control.outputs.items():
-            point = config.point(output.point)
-            self._setpoints.append(Setpoint(output, point, input_conversion(point, config.point(section.inputs[key]))))
-        self._adviser = Adviser(control, live, self._setpoints)
-        self._planner = Planner(control, self._setpoints)
+            point, unit = config.point(output.point), config.point(section.inputs[key]).unit
+            self._setpoints.append(Setpoint(output, point, point_conversion(point, unit)))
+            drives.append(raises_output(key, unit))
+        self._adviser = Adviser(section, live, self._setpoints)
+        self._planner = Planner(control, self._setpoints, drives, section.loss_limit)
         self._stepper = Stepper(self._planner.registers, control.max_power)
-        self._writer = SetpointWriter(ports.write, rows, self._hold_until_resumed)
+        self._writer = SetpointWriter(ports.write, rows, self._overruled)
+        self._guards, self._alarms = Guards(control, ports.latest), ControlAlarms(reporter, section.loss_limit)
 
         # Acting on this device's poll leaves an operator's move the least time in which to go unseen.
         first_point = self._setpoints[0].output.point
         self._pacing_device = first_point.partition(".")[0]
         self._longest_gap_s = control.period_s + 2 * config.device_of(first_point).period_s
         self._schedule = ControlSchedule(control.period_s, may_hurry=self._writes)
-        self._advised_mono = -np.inf
-        self._has_departed = self._is_closed = False
+        self._advised_mono = -math.inf
+        self._is_closed = False
+        self._resume_level: float | None = None
 
-        self._key = f"control {reporter.source}"
-        lost = ControlState(hold="an earlier hold or target may have been lost")
-        self._state = ports.state.get(self._key, ControlState, if_damaged=lost) or ControlState()
-        if self._state.configured_target not in (None, control.target):
-            self._remember(target=None, configured_target=None)
-        self._advice = self._new_advice(self._hold(ports.now(), NOT_READ), reason=NOT_READ)
+        saved, mono = SavedControl(ports.state, reporter.source), ports.now().mono
+        releases = (point.partition(".")[0] for point in (first_point, control.permit, section.running) if point)
+        permit_s = max(ports.latest.valid_for_s[device] for device in releases)
+        self._handover = Handover(control, reporter, saved, mono, self._longest_gap_s, permit_s)
+        self._target = Target(config, section, ports.latest, reporter, saved)
+        self._advice = self._new_advice(NOT_READ, mono, reason=NOT_READ)
 
     @property
-    def target(self) -> float:
-        commanded, limits = self._state.target, self._control.target_range
-        if commanded is None or limits is None:
-            return self._control.target
-        return min(max(commanded, limits[0]), limits[1])
+    def target(self) -> float | None:
+        """As configured: a concentration, or kg/h."""
+        return self._target.read(self._ports.now().mono).value
 
     def on_readings(self, poll: Readings) -> None:
+        mono = poll.at.mono
+        if self._release(mono):
+            self._handover.follow(Cue.RELEASED, mono)
+            self._forgive_failures()
         for setpoint in self._setpoints:
             device, _, point = setpoint.output.point.partition(".")
-            if device == poll.device and (value := poll.values[point]) is not None:
-                alarm = setpoint.polled(value)
-                # With no model there is no control to override, and the sweep for the first model may be under way.
-                if alarm and self._live.model is not None:
-                    self._hold_until_resumed(alarm)
-        if self._adviser.observe(self._live.sample(poll.at.mono)):
+            if device == poll.device and (value := poll.values[point]) is not None and (how := setpoint.polled(value)):
+                self._overruled(how)
+        self._guards.watch(mono)
+        self._watch_resume_point(mono)
+        if self._adviser.observe(self._live.sample(mono)) | self._target.has_changed(mono):
             self._schedule.hurry()
-        if poll.device == self._pacing_device and self._schedule.take_turn(poll.at.mono):
+        if poll.device == self._pacing_device and self._schedule.take_turn(mono):
             self._act(poll.at, may_write=True)
 
     def tick(self, now: Instant) -> None:
@@ -94,120 +95,184 @@ class Controller:
         self._is_closed = True
 
     def set_target(self, value: float) -> str:
-        limits, name = self._control.target_range, self._reporter.name
-        if limits is None:
-            raise InputError(f"the target of {name} is fixed: set control.target_range to let commands change it")
-        if not limits[0] <= value <= limits[1]:
-            raise InputError(f"{value:g} is outside the target_range of {name}, {limits[0]:g} to {limits[1]:g}")
-        self._reporter.event("target changed", f"from {self.target:g} to {value:g}")
-        self._remember(target=value, configured_target=self._control.target)
+        reply = self._target.command(value, self._ports.now().mono)
         self._schedule.hurry()
-        return f"the target of {name} is {value:g}"
+        return reply
 
     def resume(self) -> str:
-        if self._state.hold is None:
+        if not self._handover.resume(self._ports.now().mono):
             return f"{self._reporter.name} was not waiting to be resumed"
-        self._reporter.event("control resumed", f"after: {self._state.hold}")
-        self._remember(hold=None)
-        for setpoint in self._setpoints:
-            setpoint.forgive_failures()
+        self._forgive_failures()
         return f"control of {self._reporter.name} resumes from the present setpoints"
 
     def status(self) -> ControlStatus:
         return ControlStatus(
-            **asdict(replace(self._advice, target=self.target)),
+            **asdict(replace(self._advice, **self._targets(self._ports.now().mono))),
             name=self._reporter.name,
-            needs_resume=self._writes and self._state.hold is not None,
+            needs_resume=self._writes and self._handover.latch is not None,
             present={name: each.value for name, each in zip(self._control.outputs, self._setpoints, strict=True)},
             departure=self._adviser.trim.departure,
             writes=self._writer.moves,
         )
 
     def _act(self, now: Instant, may_write: bool) -> None:
-        adviser, ceiling = self._adviser, None
+        adviser, handover, mono = self._adviser, self._handover, now.mono
+        guard, plan, refusal = self._guards.broken(mono, adviser.settling_s), None, None
+        restraint = restraint_now(self._section, self._ports.latest, mono, adviser.has_power_model)
+        over = restraint if restraint and restraint.is_over else None
         try:
-            response = adviser.response(self._live.sample(now.mono))
-            restraint = restraint_now(self._section, self._ports.latest, now.mono, response.model.power is not None)
-            plan = self._planner.plan(response, self.target, adviser.trim.departure, restraint)
-        except ModelError as refusal:
-            advice = self._new_advice(self._hold(now, str(refusal)), reason=str(refusal))
-        else:
-            prediction = adviser.prediction(response, plan.setpoints)
-            x, power = response.inputs(plan.setpoints[None])[0].tolist(), plan.power
-            advice = self._new_advice(
-                self._hold(now, None),
-                setpoints={name: float(f"{plan.setpoints[at]:.7g}") for at, name in enumerate(self._control.outputs)},
-                reachable=plan.shortfall is None,
-                reason=plan.shortfall,
-                power=power,
-                kwh_per_kg=power and self._live.kwh_per_kg(x, prediction.estimate, power),
-                **prediction._asdict(),
-            )
-            ceiling = plan.shortfall if plan.is_capped else None
-            if advice.hold is None and may_write:
-                self._drive(plan, now)
-        self._advice, self._advised_mono = advice, now.mono
-        self._reporter.publish(advice, now)
-        if adviser.trim.has_departed and not self._has_departed and self._writes:
-            self._reporter.event("control held", adviser.departure_text)
-        self._has_departed = adviser.trim.has_departed
-        self._check_alarms(now, ceiling)
+            plan = self._plan(mono, restraint, guard)
+        except ModelError as error:
+            refusal = str(error)
 
-    def _hold(self, now: Instant, refusal: str | None) -> str | None:
-        if not self._writes:
-            return 'mode is "advise"'
-        if self._state.hold:
-            return f"{self._state.hold}; waiting for the resume_control command"
+        cue, cause = self._situation(mono, refusal)
+        if self._writes and may_write:
+            handover.take_turn(cue, over is not None and not self._write_fault(mono), mono)
+            self._write(plan, over, now)
+        elif self._writes:
+            handover.follow(cue, mono)
+
+        refusal = refusal or adviser.misgiving
+        fields = self._describe(plan) if plan and not refusal else {"reason": refusal}
+        self._advice, self._advised_mono = self._new_advice(cause, mono, **fields), mono
+        self._reporter.publish(self._advice, now)
+
+        capped = plan.shortfall if plan and plan.is_capped and not refusal else None
+        self._alarms.check_ceiling(over.reason if over else capped, None if adviser.is_off else guard)
+        self._alarms.check_hold(self._advice, handover.latch, adviser.trim.has_departed)
+        if plan and adviser.trim.is_ready and cue is Cue.READY:
+            self._alarms.check_loss(adviser.loss(plan.response) if adviser.is_sole_witness else 0.0)
+
+    def _plan(self, mono: float, restraint: Restraint | None, guard: str | None) -> Plan:
+        """Raises ModelError, saying why, when there can be no advice."""
+        adviser, sample = self._adviser, self._live.sample(mono)
+        response = adviser.response(sample)
+        is_confirmed = self._alarms.is_loss_acknowledged or self._live.sensor.is_confirmed_by_laboratory
+        loss = 0.0 if is_confirmed or not self._section.analyser else adviser.loss(response)
+        bounds = Bounds(restraint, sample.power, guard, adviser.highest(response), loss)
+        return self._planner.plan(response, self._concentration_wanted(response, mono), bounds)
+
+    def _concentration_wanted(self, response: Response, mono: float) -> float:
+        value, fault, _ = self._target.read(mono)
+        if value is not None and self._target.is_rate:
+            rate, (undriven,) = self._live.rate, response.inputs(np.zeros((1, len(self._setpoints)))).tolist()
+            value = rate.concentration(undriven, value)
+            fault = rate.unknown or "target_kg_h needs a flow of gas, which must not be one of the outputs"
+        if value is None:
+            raise ModelError(str(fault))
+        return value
+
+    def _situation(self, mono: float, refusal: str | None) -> tuple[Cue, str | None]:
+        adviser, latest = self._adviser, self._ports.latest
+        if release := self._release(mono):
+            return Cue.RELEASED, release
         faults = (
             refusal,
-            *(self._ports.latest.read(point, now.mono).fault for point in self._section.control_points()),
-            f"the permit {self._control.permit} is off" if self._is_zero(self._control.permit, now) else None,
-            *(setpoint.fault() for setpoint in self._setpoints),
+            self._write_fault(mono),
+            *(latest.read(ceiling.point, mono).fault for ceiling in self._section.ceilings()),
+            *(
+                f"the measured input does not follow {each.output.point}"
+                for each in self._setpoints
+                if not each.follows
+            ),
+            None if self._live.commissioning else "there is no commissioning model to check the analyser against",
         )
-        return next(filter(None, faults), None) or self._adviser.feedback_fault(self._live.sample(now.mono))
+        if fault := next(filter(None, faults), None):
+            return Cue.FAULT, fault
+        if adviser.blindness:
+            return Cue.NO_FEEDBACK, adviser.blindness
+        if adviser.trim.has_departed:
+            return Cue.DEPARTED, adviser.misgiving
+        if not (adviser.trim.is_ready or self._handover.phase in STEERING):
+            return Cue.NO_FEEDBACK, "waiting for analyser readings"
+        return Cue.READY, None
 
-    def _check_alarms(self, now: Instant, ceiling: str | None) -> None:
-        check, hold = self._reporter.check, self._advice.hold
-        restraint = restraint_now(self._section, self._ports.latest, now.mono, has_power_model=True)
-        if restraint and restraint.share < 1:  # which counts during a hold too
-            ceiling = restraint.reason
-        check(CEILING, ceiling and f"{ceiling}. Lower the target or the gas flow, or check the cooling and the cell")
+    def _release(self, mono: float) -> str | None:
+        """The plant stops the generator and takes the permit away as a matter of course."""
+        read, permit, running = self._ports.latest.read, self._control.permit, self._section.running
+        if self._adviser.is_off or (running and read(running, mono).value == 0):
+            return "the generator is off"
+        return f"the permit {permit} is off" if permit and read(permit, mono).value == 0 else None
 
-        # The plant stops the generator and takes the permit away as a matter of course.
-        is_wanted = not (self._is_zero(self._section.running, now) or self._is_zero(self._control.permit, now))
-        if self._writes and self._state.hold:
-            check(_HELD_AT_ONCE, f"control has stopped: {self._state.hold}. Check the plant, then send resume_control")
-        elif self._writes and hold and is_wanted:
-            problem = f"control has stopped: {hold}. Watch the concentration; control goes on once that is mended"
-            check(_HELD_AT_ONCE if self._has_departed else CONTROL_HELD, problem)
-        else:
-            check(CONTROL_HELD, None)
+    def _write_fault(self, mono: float) -> str | None:
+        """Why not even a step down may be written."""
+        points = filter(None, [self._control.permit, *(each.output.point for each in self._setpoints)])
+        faults = [self._ports.latest.read(point, mono).fault for point in points]
+        return next(filter(None, [*faults, *(setpoint.fault() for setpoint in self._setpoints)]), None)
 
-    def _is_zero(self, point: str | None, now: Instant) -> bool:
-        return point is not None and self._ports.latest.read(point, now.mono).value == 0
-
-    def _drive(self, plan: Plan, now: Instant) -> None:
+    def _write(self, plan: Plan | None, over: Restraint | None, now: Instant) -> None:
+        phase = self._handover.phase
+        if phase in BEATING and self._control.heartbeat:
+            self._writer.beat(self._control.heartbeat, self.target, now)
         if any(setpoint.is_writing for setpoint in self._setpoints):
             return
-        uncertainty = self._adviser.trim.uncertainty
-        values = self._stepper.next_setpoints(plan.response, plan.aim, plan.present, plan.setpoints, uncertainty)
+        if phase is Phase.STEPPING_DOWN and over:
+            self._move(self._planner.step_down(over), now)
+        elif phase in STEERING and plan:
+            uncertainty = 0.0 if over else self._adviser.trim.uncertainty
+            box = plan.low, plan.high
+            self._move(
+                self._stepper.next_setpoints(plan.response, plan.aim, plan.present, plan.setpoints, box, uncertainty),
+                now,
+            )
+
+    def _move(self, values: Floats, now: Instant) -> None:
         # Falling setpoints go first, so that the power between two writes never exceeds both ends.
-        for index in np.argsort(values - plan.present):
+        for index in np.argsort(values - np.array([setpoint.value for setpoint in self._setpoints])):
             if self._setpoints[index].differs_from(values[index]):
                 self._writer.move(self._setpoints[index], float(values[index]), self.target, now)
                 self._schedule.moved(now.mono)
-        if self._control.heartbeat:
-            self._writer.beat(self._control.heartbeat, self.target, now)
 
-    def _new_advice(self, hold: str | None, **fields: Any) -> Advice:
-        valid_for_s = 3 * max(self._longest_gap_s, _TICK_S)
-        return Advice(target=self.target, mode=self._control.mode, hold=hold, valid_for_s=valid_for_s, **fields)
+    def _overruled(self, how: str) -> None:
+        if self._writes and not self._is_closed:
+            # With no model there is no control to override, and the sweep for the first model may be under way.
+            self._handover.overruled(how, self._ports.now().mono, is_by_right=self._live.model is None)
 
-    def _hold_until_resumed(self, reason: str) -> None:
-        if self._writes and self._state.hold is None and not self._is_closed:
-            self._remember(hold=reason)
-            self._reporter.event("control held", reason)
+    def _forgive_failures(self) -> None:
+        for setpoint in self._setpoints:
+            setpoint.forgive_failures()
 
-    def _remember(self, **changes: object) -> None:
-        self._state = replace(self._state, **changes)
-        self._ports.state.put(self._key, self._state)
+    def _watch_resume_point(self, mono: float) -> None:
+        """Only a rise that was seen counts, so a button that sticks resumes once."""
+        point = self._control.resume
+        if point and (level := self._ports.latest.read(point, mono).value) is not None:
+            if level and self._resume_level == 0:
+                self.resume()
+            self._resume_level = level
+
+    def _describe(self, plan: Plan) -> dict[str, Any]:
+        prediction = self._adviser.prediction(plan.response, plan.setpoints)
+        x = plan.response.inputs(plan.setpoints[None])[0].tolist()
+        return prediction._asdict() | {
+            "setpoints": {name: float(f"{plan.setpoints[at]:.7g}") for at, name in enumerate(self._control.outputs)},
+            "reachable": plan.shortfall is None,
+            "reason": plan.shortfall,
+            "power": plan.power,
+            "kwh_per_kg": plan.power and self._live.rate.kwh_per_kg(x, prediction.estimate, plan.power),
+        }
+
+    def _targets(self, mono: float) -> dict[str, Any]:
+        value, inputs = self._target.read(mono).value, self._adviser.inputs
+        if not self._target.is_rate:
+            return {"target": value}
+        wanted = None if value is None or inputs is None else self._live.rate.concentration(inputs.tolist(), value)
+        return {"target": wanted, "target_kg_h": value}
+
+    def _new_advice(self, cause: str | None, mono: float, **fields: Any) -> Advice:
+        phase, hold = self._handover.phase, cause
+        if not self._writes:
+            hold = 'mode is "advise"'
+        elif phase in LATCHED:
+            hold = f"{self._handover.latch}; waiting for the resume_control command"
+        elif phase is Phase.RIDING_THROUGH:
+            hold = None
+        elif phase is not Phase.CONTROLLING:
+            hold = cause or "taking over, once the plant leaves the setpoints alone"
+        return Advice(
+            mode=self._control.mode,
+            phase=phase if self._writes else None,
+            hold=hold,
+            valid_for_s=3 * max(self._longest_gap_s, _TICK_S),
+            **self._targets(mono),
+            **fields,
+        )

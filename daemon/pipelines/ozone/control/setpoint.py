@@ -21,7 +21,7 @@ class Setpoint:
         self.failure: str | None = None  # of the last write, until a later poll shows what the register holds
         self.is_writing = False
         self.offset = 0.0  # measured input - setpoint, in the input's unit
-        self._follows = True
+        self.follows = True
         self._tolerance = max(self.resolution / 2, 1e-4 * (output.max - output.min))
         self._unconfirmed: float | None = None  # sent, and not known to have arrived
         self._replaced: float | None = None  # what a poll that began before the write may still show
@@ -88,7 +88,7 @@ class Setpoint:
         is_plausible = abs(offset) <= most + self.output.max_step * per_unit
         if is_plausible:
             self.offset += (offset - self.offset) * share
-        self._follows, self._compared_mono = is_plausible and abs(self.offset) <= most, mono
+        self.follows, self._compared_mono = is_plausible and abs(self.offset) <= most, mono
 
     def fault(self) -> str | None:
         """Why it cannot be written now."""
@@ -98,8 +98,6 @@ class Setpoint:
         outside = max(output.min - value, value - output.max)
         if outside > max(output.max_step - self.resolution, self._tolerance):
             return f"{output.point} is at {value:.6g}, too far outside {output.min:g} to {output.max:g} to step in"
-        if not self._follows:
-            return f"the measured input does not follow {output.point}"
         return self.failure
 
     def _is_near(self, value: float, other: float | None) -> bool:

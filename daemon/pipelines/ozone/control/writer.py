@@ -19,7 +19,7 @@ class SetpointWriter:
         self._beats = 0
         self._is_beating = False
 
-    def move(self, setpoint: Setpoint, value: float, target: float, now: Instant) -> None:
+    def move(self, setpoint: Setpoint, value: float, target: float | None, now: Instant) -> None:
         point, before = setpoint.output.point, setpoint.value
 
         def done(read_back: float | None, error: str | None) -> None:
@@ -27,12 +27,12 @@ class SetpointWriter:
             if alarm := setpoint.end_write(read_back, error):
                 self._on_alarm(alarm)
 
-        log.info("writing %s: %.6g -> %.6g, for a target of %g", point, before, value, target)
+        log.info("writing %s: %.6g -> %.6g, for a target of %s", point, before, value, target)
         self.moves += 1
         setpoint.begin_write(value, now.mono)
         self._write(point, value, done)
 
-    def beat(self, point: str, target: float, now: Instant) -> None:
+    def beat(self, point: str, target: float | None, now: Instant) -> None:
         """The PLC may clear the register as it likes, so what is read back is only logged."""
         if self._is_beating:
             return

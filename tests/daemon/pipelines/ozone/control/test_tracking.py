@@ -22,13 +22,13 @@ def worst(ozone, target):
 
 
 def test_by_default_it_advises_each_period_and_writes_nothing(tmp_path):
-    loop = Loop(tmp_path, Generator(loss=0.1), mode="advise", control='heartbeat = "psu.heartbeat"')
+    loop = Loop(tmp_path, Generator(loss=0.08), mode="advise", control='heartbeat = "psu.heartbeat"')
     loop.overrides["psu.voltage_set"] = 4.3  # a register that does not drive the plant must not bias the advice
     loop.run(200)
     assert loop.writes == []
     assert len(loop.messages[Advice]) == pytest.approx(20, abs=1)
     assert (loop.advice.mode, loop.advice.reachable, loop.advice.hold) == ("advise", True, 'mode is "advise"')
-    assert 0.9 * concentration(NOMINAL | loop.advice.setpoints) == pytest.approx(150, rel=0.02)
+    assert 0.92 * concentration(NOMINAL | loop.advice.setpoints) == pytest.approx(150, rel=0.02)
 
 
 def test_it_starts_from_the_present_setpoint_and_keeps_to_its_limits(tmp_path):
@@ -143,7 +143,8 @@ def test_a_supply_that_is_slow_and_misses_its_setpoint_still_reaches_the_target(
 
 def test_a_retraining_under_control_neither_bumps_the_loop_nor_spoils_the_response(tmp_path):
     plant = Generator(fouling_per_s=1e-4)
-    loop = Loop(tmp_path, plant, target=135, ozone="analyser_lag_s = 12\nretrain_after = 60\ntolerance = 4")
+    ozone = "analyser_lag_s = 12\nretrain_after = 60\ntolerance = 4\nloss_limit = 0.24"
+    loop = Loop(tmp_path, plant, target=135, ozone=ozone)
     assert worst(loop.run(1800)[150:], 135) < 0.02
     assert loop.advice.model_version > 1
     for move in ({"voltage": 4.0}, {"voltage": 5.4}, {"frequency": 11}, {"frequency": 20}):
@@ -190,4 +191,5 @@ def test_every_write_is_logged(tmp_path):
     header, rows = export_writes(loop.history)
     logged = [dict(zip(header, row, strict=True)) for row in rows]
     assert [(row["point"], row["value"]) for row in logged] == loop.writes
-    assert (logged[0]["before"], logged[0]["read_back"], logged[0]["target"]) == (4.5, pytest.approx(4.55), 160)
+    first = next(row for row in logged if row["point"] == "psu.voltage_set")
+    assert (first["before"], first["read_back"], first["target"]) == (4.5, pytest.approx(4.55), 160)
