@@ -6,8 +6,9 @@ import numpy as np
 
 from benchmarks.harness import Row, main, public_data
 from daemon.files.samples import read_samples
-from models.cycles.accounting import find_cycles
+from models.cycles.accounting import measure_samples
 from models.cycles.cycle import CycleSettings, Samples
+from models.cycles.history import judge
 
 CELLS = "B0005", "B0006", "B0007", "B0018"
 # Name, cutoff, the share of samples dropped at random, and the error allowed.
@@ -29,11 +30,12 @@ def measure() -> Iterator[Row]:
     for name, cutoff_v, lost, allowed in CASES:
         random = np.random.default_rng(0)
         kept = (Samples(*columns[:, random.random(columns.shape[1]) >= lost]) for columns in recordings)
-        cycles = [cycle for samples in kept for cycle in find_cycles([samples], CycleSettings(cutoff_v))]
-        result, worst = f"{len(cycles)} of {len(expected_ah)} found, {sum(c.valid for c in cycles)} valid", np.inf
+        cells = (judge(measure_samples([samples], CycleSettings(cutoff_v))) for samples in kept)
+        cycles = [row for cell in cells for row in cell.rows()]
+        result, worst = f"{len(cycles)} of {len(expected_ah)} found, {sum(c['valid'] for c in cycles)} valid", np.inf
         if len(cycles) == len(expected_ah):
-            errors = np.abs([cycle.capacity_ah for cycle in cycles] / expected_ah - 1)
-            errors = errors[[cycle.valid for cycle in cycles]]
+            errors = np.abs([cycle["capacity_ah"] for cycle in cycles] / expected_ah - 1)
+            errors = errors[[cycle["valid"] for cycle in cycles]]
             worst = errors.max()
             result += f", mean error {errors.mean():.4%}, worst {worst:.3%}"
         target, met = (f"within {allowed:.0%}", bool(worst <= allowed)) if allowed else ("", None)

@@ -29,7 +29,8 @@ class Battery(Section, frozen=True, kw_only=True):
     capacity_counter: PointRef | None = None
     cycle_counter: PointRef | None = None
     discharge_sign: Literal["negative", "positive"] = "negative"
-    eol_ah: Positive
+    eol_ah: Positive | None = None
+    eol_pct: Annotated[float, Meta(gt=1, lt=100)] | None = None
     nominal_ah: Positive | None = None
     cutoff_v: Positive | None = None
     window_v: tuple[Positive, Positive] = (3.8, 3.5)
@@ -43,7 +44,9 @@ class Battery(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.window_v[0] <= self.window_v[1]:
             raise ValueError("window_v: must be [high, low], with high over low")
-        if self.nominal_ah is not None and self.nominal_ah <= self.eol_ah:
+        if (self.eol_ah is None) == (self.eol_pct is None):
+            raise ValueError("eol_ah: give either this or eol_pct")
+        if self.nominal_ah and self.eol_ah and self.nominal_ah <= self.eol_ah:
             raise ValueError("eol_ah: must be under nominal_ah")
 
     def check(self, point: Callable[[str], Point]) -> None:

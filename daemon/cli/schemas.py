@@ -68,6 +68,8 @@ def config_schema() -> Schema:
         # Beside a template, an entry may only be overriding a few of its keys.
         section["if"] = {"propertyNames": {"not": {"pattern": _CHANNEL}}}
         section["then"] = {"additionalProperties": {"required": kind.pop("required")}}
+        if "eol_pct" in kind["properties"]:
+            section["then"]["additionalProperties"]["oneOf"] = [{"required": ["eol_ah"]}, {"required": ["eol_pct"]}]
     points["additionalProperties"] = {"anyOf": [points["additionalProperties"], {"const": False}]}
     _allow_channel_numbers(schema)
     return schema

@@ -12,9 +12,9 @@ from daemon.files.cyclers import Naming
 from daemon.files.grid import Grid, open_grid
 from daemon.files.headers import Header
 from daemon.files.samples import SampleReader
-from models.cycles.accounting import WrongSignError, find_cycles
-from models.cycles.cycle import Cycle, CycleSettings, Samples
-from models.cycles.history import CellHistory, judge, trend
+from models.cycles.accounting import WrongSignError, measure_samples
+from models.cycles.cycle import CycleSettings, Samples
+from models.cycles.history import CellHistory, judge, judge_cells
 from models.errors import ModelError
 
 # What else lies in a folder of results: notes, pictures, scripts, and the cyclers' own binary and settings files.
@@ -66,10 +66,10 @@ def read_references(entries: Iterable[str], settings: CycleSettings) -> tuple[di
     return cells, {entry: "; ".join(texts) for entry, texts in problems.items()}
 
 
-def read_cycles(path: Path, settings: CycleSettings) -> list[Cycle]:
+def read_cycles(path: Path, settings: CycleSettings) -> list[CellHistory]:
     """The discharges in a file of samples."""
     with _named(path), open_grid(path) as grid:
-        return find_cycles(_samples_of(grid), settings)
+        return judge_cells(measure_samples(_samples_of(grid), settings))
 
 
 def read_cycle_table(path: Path) -> CellHistory | None:
@@ -81,7 +81,7 @@ def read_cycle_table(path: Path) -> CellHistory | None:
 def _history_in(path: Path, settings: CycleSettings, last_cycle: int | None = None) -> CellHistory:
     with open_grid(path) as grid:
         if not is_cycle_table(Header(grid, Naming())):
-            return trend(find_cycles(_samples_of(grid), settings, last_cycle))
+            return judge(measure_samples(_samples_of(grid), settings), until=last_cycle or float("inf"))
         table = _table_of(grid)
         return table if last_cycle is None else table.until(last_cycle)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from daemon.plots.canvas import canvas
-from models.cycles.history import CellHistory, regular_capacity
+from models.cycles.history import CellHistory
 from models.life.result import Forecast
 
 if TYPE_CHECKING:
@@ -35,14 +35,14 @@ def plot_cells(path: Path, panels: Sequence[Panel], eol_ah: float) -> None:
 
 
 def _draw(axes: "Axes", panel: Panel, eol_ah: float) -> None:
-    history, regular = panel.history, regular_capacity(panel.history)
+    history, regular = panel.history, panel.history.trend
     top = regular.value.max(initial=1.02 * eol_ah)
     # The plunge after the end of life would squeeze the rest, unless the cell was never above the threshold.
     bottom = regular.value[:1].min(initial=eol_ah) - 0.3 * (top - eol_ah)
     axes.plot(regular.cycle, regular.value, color="black", linewidth=1, label="measured")
-    if (left_out := ~np.isin(history.cycle, regular.cycle)).any():
-        inside = history.capacity_ah[left_out].clip(bottom, top)
-        axes.plot(history.cycle[left_out], inside, "x", color="grey", markersize=3, label="left out", clip_on=False)
+    if (left_out := ~np.isin(history.age, regular.cycle)).any():
+        inside = history.capacity[left_out].clip(bottom, top)
+        axes.plot(history.age[left_out], inside, "x", color="grey", markersize=3, label="left out", clip_on=False)
     for colour, each in zip(COLOURS, panel.forecasts, strict=False):
         if band := each.band:
             label = f"at {each.cycle}: {each.rul_cycles} left (90%: {each.rul_low} to {each.rul_high})"

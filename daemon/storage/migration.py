@@ -43,6 +43,7 @@ def migrate(history: History, config: Config) -> None:
             database.execute("BEGIN")
             database.executemany("INSERT OR IGNORE INTO state VALUES (?, ?)", rows)
             database.execute("DROP TABLE IF EXISTS battery_state")
+            _repack_cycles(database)
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         if control.exists():
             shutil.rmtree(backup / control.name, ignore_errors=True)
@@ -63,6 +64,40 @@ def _copy(database: sqlite3.Connection, path: Path) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _repack_cycles(database: sqlite3.Connection) -> None:
+    """Format 1 kept what was seen of a discharge beside its curve, with verdicts that are now made afresh."""
+    if not database.execute("SELECT 1 FROM pragma_table_info('battery_cycles') WHERE name = 'trend_ah'").fetchall():
+        return
+    from daemon.pipelines.battery.store import TABLES, packed_row
+    from models.cycles.accounting import row_of
+
+    def measured(record: bytes | None, *summary: float | None) -> bytes:
+        values = dict(
+            zip(("cycle", "wall", "capacity_ah", "window_time_s", "valid", "missed_before"), summary, strict=True)
+        )
+        if values["cycle"] == 1:
+            journal.notify("EXTEND_TIMEOUT_USEC=60000000")
+        with suppress(msgspec.DecodeError, TypeError, KeyError, ValueError):
+            discharge = msgspec.msgpack.decode(record or b"")["discharge"]
+            return packed_row(row_of(**values | discharge | {"valid": 1, "opens_test": values["valid"]}))
+        return packed_row(row_of(**values))
+
+    database.create_function("measured", -1, measured)
+    database.execute("CREATE TABLE IF NOT EXISTS battery_details (channel, serial, cycle, record, curve)")
+    for table in "cycles", "details":
+        database.execute(f"ALTER TABLE battery_{table} RENAME TO old_{table}")
+    for statement in TABLES.split(";"):
+        database.execute(statement)
+    database.execute("""
+        INSERT INTO battery_cycles SELECT channel, serial, cycle, wall, capacity_ah, window_time_s, valid, reason,
+        current_a, temperature_c, missed_before,
+        measured(record, cycle, wall, capacity_ah, window_time_s, valid, missed_before)
+        FROM old_cycles LEFT JOIN old_details USING (channel, serial, cycle)""")
+    database.execute("INSERT INTO battery_details SELECT channel, serial, cycle, curve FROM old_details")
+    for table in "cycles", "details":
+        database.execute(f"DROP TABLE old_{table}")
 
 
 def _of_channels(rows: list[tuple[str, bytes]]) -> Iterator[tuple[str, object]]:

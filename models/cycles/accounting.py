@@ -1,167 +1,135 @@
-"""Discharges become numbered, judged cycles. A file and a live channel both count here."""
+"""Discharges become numbered rows of measurements. A file and a live channel both count here."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import Any
 
-from msgspec.structs import replace
+import msgspec
+import numpy as np
 
-from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve, FinishedDischarge, Samples
+from models.arrays import Floats
+from models.cycles.cycle import LEVELS_V, CycleSettings, Discharge, DischargeCurve, FinishedDischarge, Samples
 from models.cycles.detector import CycleDetector
-from models.cycles.history import CellHistory
-from models.cycles.judging import LASTING_CYCLES, WRONG_SIGN, CycleJudge, UsualDischarge, has_reached, voltage_rose
-from models.cycles.missed import Outage, missed_cycles
+from models.cycles.measurements import CYCLE_COLUMNS, CellMeasurements, CurveTable
+from models.cycles.missed import missed_cycles
+from models.cycles.screening import voltage_rose
+from models.cycles.verdicts import LEAST_CYCLES, WRONG_SIGN
 from models.errors import ModelError
 
-# With no cutoff and no earlier cycle, a discharge that lost this share of its voltage is probably complete.
-_FULL_FALL = 0.2
 # A test clock that reads no more than this at the first sample says that nothing went before.
 TEST_START_S = 1.0
+# A row of floats holds all that is known of a cycle but its curve. Stored rows depend on this order.
+_HEAD = "cycle", "wall", "capacity_ah", "window_time_s", "valid"
+FIELDS = (*_HEAD, "energy_wh", "missed_before", "opens_test", "swapped_at", "same_cell", *Discharge.__struct_fields__)
+AT = {name: index for index, name in enumerate(FIELDS)}
 
 
 class WrongSignError(ModelError):
     """The current has the other sign convention."""
 
 
-class CountedCycle(NamedTuple):
-    """A cycle, and what it showed of those before it."""
-
-    cycle: Cycle
-    revised: list[Cycle]  # earlier ones whose verdict or number has changed
-    may_follow_unseen: bool = False  # cycles may have gone unseen before it, and could not be counted
-    is_new_normal: bool = False  # the conditions of the revised ones have lasted
-    swapped_at: int | None = None  # the old number of the first revised one, which is now cycle 1 of another cell
+def row_of(**values: float | None) -> Floats:
+    """`valid` is the flag that a cycle came with, and not the verdict on it."""
+    values.setdefault("valid", 1.0)
+    return np.array([values.get(name) for name in FIELDS], dtype=float)
 
 
-class StoredCycle(NamedTuple):
-    """All that it takes to measure and judge a cycle again."""
-
-    cycle: Cycle
-    curve: DischargeCurve | None
-    wall: float | None  # None for an imported cycle
-
-
-class CycleAccounting:
-    """Counts for one channel or file. It goes on from `earlier`, as `CycleJudge` does."""
-
-    def __init__(self, settings: CycleSettings, earlier: Iterable[Cycle] = ()) -> None:
-        self._settings, self._judge = settings, CycleJudge(settings.cutoff_v, earlier)
-
-    @property
-    def last(self) -> Cycle | None:
-        return self._judge.recent[-1] if self._judge.recent else None
-
-    @property
-    def last_valid(self) -> Cycle | None:
-        return next(reversed(self._judge.regular), None)
-
-    def looks_finished(self, finished: FinishedDischarge) -> bool:
-        discharge = finished.discharge
-        usual = UsualDischarge.of(self._judge.regular[-LASTING_CYCLES:])
-        end_v = self._settings.cutoff_v or (usual and usual.end_v)
-        if end_v is None:
-            return discharge.end_v < (1 - _FULL_FALL) * discharge.start_v
-        return has_reached(discharge, finished.curve.capacity_ah(), end_v)
-
-    def add(
-        self, finished: FinishedDischarge, outages: Sequence[Outage] = (), from_start: bool = False
-    ) -> CountedCycle:
-        """`from_start` says that the samples began with the test."""
-        cycle = Cycle.measure(self.last.cycle + 1 if self.last else 1, finished, self._settings)
-        missed = missed_cycles(self._judge.recent, cycle, outages)
-        if missed:
-            cycle.cycle, cycle.missed_before = cycle.cycle + missed, missed
-        return self._judged(cycle, from_start)._replace(may_follow_unseen=missed is None)
-
-    def correct(self, finished: FinishedDischarge, from_start: bool = False) -> CountedCycle | None:
-        """Count the last discharge again, now that it is certainly over. None if nothing is new."""
-        early, discharge = self.last, finished.discharge
-        seen = early.discharge if early else None
-        if not (early and seen and math.isclose(seen.started_s, discharge.started_s, rel_tol=1e-12)):
-            return None
-        if seen.seconds == discharge.seconds and seen.end_seen:
-            return None
-        self._judge.recent.pop()
-        return self._judged(Cycle.measure(early.cycle, finished, self._settings, early.missed_before), from_start)
-
-    def _judged(self, cycle: Cycle, from_start: bool) -> CountedCycle:
-        before = [(each, (each.kind, each.reason), each.capacity_scale) for each in self._judge.recent]
-        self._judge.add(cycle, trust_start=from_start)
-        recent = self._judge.recent
-        if recent[0].starts_new_cell and (first := recent[0].cycle) > 1:
-            for each in recent:
-                each.cycle -= first - 1
-            return CountedCycle(cycle, recent[:-1], swapped_at=first)
-        revised = [each for each, verdict, _ in before if (each.kind, each.reason) != verdict]
-        rescaled = any(each.valid and each.capacity_scale != scale for each, _, scale in before)
-        return CountedCycle(cycle, revised, is_new_normal=cycle.valid and rescaled)
+def measured_row(finished: FinishedDischarge, settings: CycleSettings, **values: float | None) -> Floats:
+    discharge, curve = finished
+    (high_v, low_v), cutoff_v = settings.window_v, settings.cutoff_v
+    crosses = discharge.start_v >= high_v and discharge.end_v <= low_v and not discharge.has_gap
+    measured = {
+        "capacity_ah": curve.capacity_ah(cutoff_v),
+        "window_time_s": curve.seconds_between(high_v, low_v) if crosses else None,
+        "energy_wh": discharge.mean_v
+        and max(discharge.mean_v * curve.capacity_ah() - (curve.energy_below_wh(cutoff_v) if cutoff_v else 0), 0),
+    }
+    return row_of(**values | msgspec.structs.asdict(discharge) | measured)
 
 
-def find_cycles(chunks: Iterable[Samples], settings: CycleSettings, last_cycle: int | None = None) -> list[Cycle]:
-    """Every discharge of a recording, judged with hindsight, until a cell reaches `last_cycle`."""
+def discharge_in(row: Floats) -> Discharge | None:
+    """None for a cycle that came from a table."""
+    values: list[Any] = [None if math.isnan(value) else value for value in row[AT["started_s"] :].tolist()]
+    return None if values[0] is None else Discharge(*values)
+
+
+def remeasured(row: Floats, curve: DischargeCurve | None, settings: CycleSettings) -> Floats:
+    """To another cutoff and window. A cycle without a curve stays as it is."""
+    if not (curve and (discharge := discharge_in(row))):
+        return row
+    return measured_row(FinishedDischarge(discharge, curve), settings, **dict(zip(FIELDS, row.tolist(), strict=True)))
+
+
+def measurements_of(
+    rows: Floats, cutoff_v: float | None, curves: Sequence[DischargeCurve | None] = ()
+) -> CellMeasurements:
+    columns = dict(zip(FIELDS, rows.T, strict=True))
+    cycle, wall, capacity_ah, window_time_s, valid = (columns.pop(name) for name in _HEAD)
+    known = {name: column for name in CYCLE_COLUMNS if not np.isnan(column := columns.pop(name)).all()}
+    measured = CellMeasurements(cycle, capacity_ah, window_time_s, valid > 0, None, known, None, columns)
+    return replace(
+        measured,
+        wall=None if np.isnan(wall).all() else wall,
+        curves=_curve_table(curves, columns["end_v"], columns["has_gap"] == 1, cutoff_v),
+        cutoff_v=cutoff_v,
+    )
+
+
+def rows_of(measured: CellMeasurements) -> Floats:
+    """The reverse of `measurements_of`."""
+    head = measured.age, measured.wall, measured.capacity, measured.window_time_s, measured.valid
+    columns: dict[str, Any] = {"valid": 1.0, **measured.columns, **measured.seen}
+    columns |= {name: column for name, column in zip(_HEAD, head, strict=True) if column is not None}
+    return np.column_stack([np.broadcast_to(columns.get(name, np.nan), len(measured)) for name in FIELDS])
+
+
+def measure_samples(chunks: Iterable[Samples], settings: CycleSettings, wall: float | None = None) -> CellMeasurements:
+    """Every discharge of a recording, whose first sample has the date `wall`."""
     chunks = (chunk for chunk in chunks if len(chunk.time_s))
-    if (first := next(chunks, None)) is None:
-        return []
-    detector, accounting, cycles = CycleDetector(settings.discharge_sign), CycleAccounting(settings), []
-    for finished in _discharges(detector, chain([first], chunks)):
-        cycle = accounting.add(finished, from_start=abs(first.time_s[0]) <= TEST_START_S).cycle
-        if last_cycle is None or cycle.cycle <= last_cycle:
-            cycles.append(cycle)
-        if last_cycle is not None and cycle.cycle >= last_cycle:
-            break
-    if sum(voltage_rose(cycle.discharge) for cycle in cycles if cycle.discharge) > len(cycles) / 2:
+    first, detector = next(chunks, None), CycleDetector(settings.discharge_sign)
+    opens_test = first is not None and abs(first.time_s[0]) <= TEST_START_S
+    seen: list[tuple[int, Discharge]] = []
+    rows, curves = [], []
+    for finished in _discharges(detector, chain([first], chunks)) if first else ():
+        discharge = finished.discharge
+        missed = missed_cycles(seen, discharge, (), lambda _: False) or 0
+        number = (seen[-1][0] if seen else 0) + 1 + missed
+        began = None if wall is None else wall + discharge.started_s
+        rows.append(
+            measured_row(finished, settings, cycle=number, wall=began, missed_before=missed, opens_test=opens_test)
+        )
+        curves.append(finished.curve)
+        seen, opens_test = [*seen[1 - LEAST_CYCLES :], (number, discharge)], False
+    measured = measurements_of(np.reshape(rows, (-1, len(FIELDS))), settings.cutoff_v, curves)
+    if np.count_nonzero(voltage_rose(measured.seen["start_v"], measured.seen["end_v"])) > len(rows) / 2:
         raise WrongSignError(f"the voltage rises while the current is {settings.discharge_sign}: {WRONG_SIGN}")
-    if detector.falling_charges and not cycles:
+    if detector.falling_charges and not rows:
         raise WrongSignError(f"the voltage falls while the current is not {settings.discharge_sign}: {WRONG_SIGN}")
-    return cycles
+    return measured
 
 
-def after_import(earlier: CellHistory, stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
-    """`earlier` takes the place of any earlier import, and the measured cycles are numbered on from it."""
-    if not earlier.valid.any():
-        raise ModelError("it holds no valid cycle")
-    measured = [each for each in stored if each.wall is not None]
-    shift = earlier.last_cycle + 1 - measured[0].cycle.cycle if measured else 0
-    renumbered = [each._replace(cycle=replace(each.cycle, cycle=each.cycle.cycle + shift)) for each in measured]
-    rows = zip(*(column.tolist() for column in earlier.columns), strict=True)
-    imported = [StoredCycle(_imported(*row), None, None) for row in rows if math.isfinite(row[1])]
-    result = _rejudged([*imported, *renumbered], settings)
-    if jump := next((each.cycle for each in result if each.cycle.starts_new_cell), None):
-        raise ModelError(f"it does not lead up to this cell's {jump.capacity_ah:.4g} Ah: is it another cell's history?")
-    return result
-
-
-def remeasured(stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
-    """The same cell to new settings. Imported cycles that no longer join up with the others leave the trend."""
-    result = _rejudged(stored, settings)
-    for index, each in enumerate(result):
-        if each.cycle.starts_new_cell:
-            each.cycle.starts_new_cell = False
-            for earlier, _, _ in result[:index]:
-                earlier.kind, earlier.window_scale = "unusual", None
-                earlier.reason = "does not join the later cycles at the present cutoff"
-    return result
-
-
-def _rejudged(stored: Sequence[StoredCycle], settings: CycleSettings) -> list[StoredCycle]:
-    """Cycles without a curve, such as imported ones, stay as they are."""
-    judge, result = CycleJudge(settings.cutoff_v), []
-    for cycle, curve, wall in stored:
-        if curve and cycle.discharge:
-            cycle = Cycle.measure(cycle.cycle, FinishedDischarge(cycle.discharge, curve), settings, cycle.missed_before)
-            judge.add(cycle)
-        else:
-            judge.recent.append(cycle)
-        result.append(StoredCycle(cycle, curve, wall))
-    return result
-
-
-def _imported(number: int, capacity_ah: float, window_time_s: float, valid: bool) -> Cycle:
-    cycle = Cycle(number, capacity_ah, None if math.isnan(window_time_s) else window_time_s)
-    if not (valid and capacity_ah > 0):
-        cycle.kind, cycle.reason = "partial", "imported as not valid"
-    return cycle
+def _curve_table(
+    curves: Sequence[DischargeCurve | None], end_v: Floats, has_gap: Any, cutoff_v: float | None
+) -> CurveTable | None:
+    """Each curve is known down to the end of its discharge or to the cutoff, and not at all across a gap."""
+    known = [(row, curve) for row, curve in enumerate(curves) if curve and not has_gap[row]]
+    if not known:
+        return None
+    low = max(min(curve.first for _, curve in known), 1)
+    high = max(curve.first + curve.bins.shape[1] for _, curve in known) + 1
+    charge_ah = np.full((len(curves), high - low), np.nan, np.float32)
+    for row, curve in known:
+        given_ah, start = curve.given_ah()[max(low - curve.first, 0) :], max(curve.first - low, 0)
+        charge_ah[row, :start] = curve.capacity_ah()
+        charge_ah[row, start:] = np.append(given_ah, np.zeros(high - low - start - len(given_ah)))
+    voltage_v = LEVELS_V[low - 1 : high - 1]
+    # A cycler stops at its limit, to within a step of the grid.
+    unreached = np.append(voltage_v[1:], np.inf) <= end_v[:, None]
+    charge_ah[unreached] = np.nan
+    kept = np.flatnonzero(~np.isnan(charge_ah).all(axis=0) & (voltage_v >= (cutoff_v or 0)))[::-1]
+    return CurveTable(voltage_v[kept], charge_ah[:, kept]) if len(kept) > 1 else None
 
 
 def _discharges(detector: CycleDetector, chunks: Iterable[Samples]) -> Iterator[FinishedDischarge]:

@@ -19,6 +19,10 @@ _MILLIVOLTS = ((0, 100, 5), (100, 5_000, 10), (5_000, 20_000, 50), (20_000, 100_
 LEVELS_V = np.concatenate([np.arange(*band) for band in _MILLIVOLTS]) / 1000
 # A constant-voltage tail is held this closely at the cutoff, and belongs to the capacity.
 _HELD_V = 0.001
+# A charge is held within this share of its top voltage.
+_HELD_SHARE = 0.002
+# The current was steady if the charge keeps within this share of what the time gives.
+_STEADY = 0.05
 # Smaller differences are rounding, as when 2.7 V comes as a float32.
 _ROUNDING_V = 1e-6
 # Every level is a whole number of these, so a table finds a bin, several times faster than a search.
@@ -26,11 +30,6 @@ _STEPS_PER_V = 200
 _STEPS_IN_BIN = np.diff((LEVELS_V * _STEPS_PER_V).round().astype(int), prepend=-1)
 _BIN_OF_STEP = np.arange(len(LEVELS_V), dtype=np.int16).repeat(_STEPS_IN_BIN)
 _FIRST_BIN = struct.Struct("<H")
-
-# regular: full, and under the usual conditions    faulty: its data cannot be trusted
-# partial: began or ended early                    unusual: another rate, temperature or depth
-# jump: regular but for a leap in capacity, which may be another cell or a sudden fade
-CycleKind = Literal["regular", "faulty", "partial", "unusual", "jump"]
 
 
 class Samples(NamedTuple):
@@ -94,6 +93,13 @@ class DischargeCurve(msgspec.Struct, eq=False):
         bins[1, 1:] -= below[:-1]
         return cls(first, bins)
 
+    @classmethod
+    def by_start(cls, voltage_v: Floats, charge_ah: Floats, seconds: Floats) -> "DischargeCurve":
+        """Quicker and coarser: each interval goes whole into the bin of the voltage that it starts at."""
+        at = _bins_of(voltage_v)
+        first = int(at.min())
+        return cls(first, np.array([np.bincount(at - first, each) for each in (charge_ah, seconds)]))
+
     def __add__(self, other: "DischargeCurve") -> "DischargeCurve":
         first = min(self.first, other.first)
         bins = np.zeros((2, max(self._end, other._end) - first))
@@ -113,6 +119,33 @@ class DischargeCurve(msgspec.Struct, eq=False):
 
     def seconds_between(self, high_v: float, low_v: float) -> float:
         return self._above(1, low_v) - self._above(1, high_v)
+
+    def energy_below_wh(self, voltage_v: float) -> float:
+        below_v = np.minimum(LEVELS_V[self.first : self._end], voltage_v)
+        whole = below_v < voltage_v
+        rest_ah = self.capacity_ah() - self.capacity_ah(voltage_v) - self.bins[0, whole].sum()
+        return float(self.bins[0, whole] @ below_v[whole] + rest_ah * voltage_v)
+
+    def held_at(self, voltage_v: float) -> tuple[float, float]:
+        """The ampere-hours and seconds spent at the top voltage, beyond what rising to it at the pace below takes."""
+        at = _bin_of(voltage_v * (1 - _HELD_SHARE))
+        edge_v, lower_v = LEVELS_V[max(at - 1, 0)], LEVELS_V[max(at - 4, 0)]
+        top, rising = (np.array([self._above(row, level_v) for row in (0, 1)]) for level_v in (edge_v, lower_v))
+        held = top - (rising - top) * (voltage_v - edge_v) / max(edge_v - lower_v, _ROUNDING_V)
+        return (held[0], held[1]) if (held > top / 2).all() else (0.0, 0.0)
+
+    def given_ah(self) -> Floats:
+        """The charge given down to the lower edge of each bin.
+
+        A bin's charge comes in whole samples, but its time is spread between them. So the time gives the smoother
+        curve wherever the current was steady: throughout, or up to a constant-voltage tail.
+        """
+        charge_ah, seconds = self.bins[:, ::-1].cumsum(axis=1)[:, ::-1]
+        body = min(2, len(seconds) - 1) if self.bins[1, :2].sum() > _STEADY * seconds[0] else 0
+        steady_ah = np.minimum(seconds * (charge_ah[body] / seconds[body] if seconds[body] > 0 else 0), charge_ah[0])
+        is_steady = np.abs(steady_ah - charge_ah)[body:].max() < _STEADY * charge_ah[0]
+        given_ah: Floats = steady_ah if is_steady else charge_ah
+        return given_ah
 
     def to_bytes(self) -> bytes:
         return _FIRST_BIN.pack(self.first) + self.bins.astype("<f4").tobytes()
@@ -163,55 +196,18 @@ class Discharge(msgspec.Struct, frozen=True, gc=False):
     charge_is_known: bool  # despite any gap
     counter_ratio: float | None  # the cycler's counter over the integral, where they disagree
     counter_cycle: float | None
+    by_counter: bool = False  # whether its charge is the counter's
+    mean_v: float | None = None  # weighted by charge
+    resistance_ohm: float | None = None  # from the step in voltage as the load came on
+    # Of the charge that went before it:
+    charge_ah: float | None = None
+    cc_charge_s: float | None = None
+    cv_charge_s: float | None = None
+    cv_charge_ah: float | None = None
+    # If the cell was taken out before it, the share by which the voltage then differed: 0 where that cannot be told.
+    removal_step: float | None = None
 
 
 class FinishedDischarge(NamedTuple):
     discharge: Discharge
     curve: DischargeCurve
-
-
-class Cycle(msgspec.Struct, gc=False):
-    """One numbered discharge, measured to a cutoff and through a window, with the verdict on it."""
-
-    cycle: int
-    capacity_ah: float
-    window_time_s: float | None
-    discharge: Discharge | None = None  # None for one imported from a table
-    missed_before: int = 0
-    kind: CycleKind = "regular"
-    reason: str | None = None
-    # These put it on the footing of the cell's first conditions. A window time without one is not comparable.
-    capacity_scale: float = 1.0
-    window_scale: float | None = 1.0
-    peak_ah: float = 0.0  # the best of the cell's regular cycles before it
-    starts_new_cell: bool = False
-
-    @classmethod
-    def measure(
-        cls, number: int, finished: FinishedDischarge, settings: CycleSettings, missed_before: int = 0
-    ) -> "Cycle":
-        discharge, curve = finished
-        high_v, low_v = settings.window_v
-        crosses = discharge.start_v >= high_v and discharge.end_v <= low_v and not discharge.has_gap
-        window_time_s = curve.seconds_between(high_v, low_v) if crosses else None
-        return cls(number, curve.capacity_ah(settings.cutoff_v), window_time_s, discharge, missed_before)
-
-    @property
-    def valid(self) -> bool:
-        return self.kind == "regular"
-
-    @property
-    def current_a(self) -> float | None:
-        return self.discharge.current_a if self.discharge else None
-
-    @property
-    def temperature_c(self) -> float | None:
-        return self.discharge.temperature_c if self.discharge else None
-
-    @property
-    def trend_ah(self) -> float:
-        return self.capacity_ah * self.capacity_scale
-
-    @property
-    def trend_window_s(self) -> float:
-        return self.window_time_s * self.window_scale if self.window_time_s and self.window_scale else math.nan

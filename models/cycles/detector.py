@@ -16,8 +16,10 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from models.cycles.cycle import Discharge, DischargeSign, FinishedDischarge, Samples
+from models.cycles.presence import OTHER_VOLTAGE, CellPresence
 from models.cycles.runs import COLUMNS, Direction, Run, Segmenter
 from models.errors import ModelError
 
@@ -26,6 +28,8 @@ GAP_INTERVALS = 5
 GAP_SHARE = 0.05
 # The cycler's counter is preferred to the integral of the current while they agree this well.
 COUNTER_TOLERANCE = 0.1
+# From this difference on, the result says that they disagree.
+_NOTABLE = 0.05
 # A cell was recharged out of sight if it starts again with this share of its fall made good, and this much higher.
 _RECOVERED = 0.85
 _RECOVERED_RISE = 0.1
@@ -36,6 +40,8 @@ _GAP_STEP = 0.03
 _QUICKEST_CHARGE = 0.25
 # The charge of a lull this short is part of a varying load. That of a longer rest is the instrument's offset.
 _BRIEF_SAMPLES = 40
+# At constant voltage, the mean current is under this share of that of the whole charge.
+_TAPERED = 0.9
 # The slope at the end of a discharge is taken over this share of its fall.
 _END_SHARE = 0.03
 
@@ -73,21 +79,31 @@ class OpenDischarge(msgspec.Struct):
     returned_ah: float = 0.0
     idle_samples: int = 0
     idle_ah: float = 0.0
+    step_a: float = math.inf  # the current of its last step
+    # What went before it:
+    charge: Run | None = None
+    removal_step: float | None = None
 
     def pause(self, run: Run, counts: bool) -> None:
         """Note a run that is not part of the discharge. Its charge `counts` if it is more than an offset."""
         self.paused_s += run.seconds + (run.lead_s if math.isfinite(run.lead_s) else 0.0)
-        self.longest_silence_s = max(self.longest_silence_s, run.lead_s, run.longest_s)
+        # Many cyclers log a rest slowly. Its own pace says what a silence in it is.
+        if (silence_s := max(run.lead_s, run.longest_s)) > GAP_INTERVALS * run.usual_s:
+            self.longest_silence_s = max(self.longest_silence_s, silence_s)
         if counts:
             self.returned_ah -= run.charge_ah
         else:
             self.idle_samples += run.samples
             self.idle_ah += run.charge_ah
 
-    def was_recharged_before(self, run: Run) -> bool:
+    def was_recharged_before(self, run: Run, cell_ah: float) -> bool:
+        # In mid-discharge, a stop too short to charge the cell in is only a stop, however far the voltage recovers.
+        room_ah = (self.paused_s + run.lead_s) * self.total.current_a / 3600
+        if self.total.charge_ah < cell_ah / 2 and self.paused_s and room_ah < ENDING_CHARGE * cell_ah:
+            return False
         rise_v, level_v = run.start_v - self.total.end_v, abs(run.start_v)
         recovered = rise_v > _RECOVERED * (self.total.start_v - self.total.end_v)
-        if self._is_gap(silence_s := max(self.longest_silence_s, run.lead_s)):
+        if self._is_gap(silence_s := self._silence_before(run)):
             # A weaker step starts higher with no charge at all.
             is_next_step = (
                 run.current_a < 0.8 * self.total.current_a and silence_s < _QUICKEST_CHARGE * self.total.seconds
@@ -98,17 +114,22 @@ class OpenDischarge(msgspec.Struct):
         return recovered and rise_v > _RECOVERED_RISE * level_v and (self._is_gap(self.paused_s) or believable)
 
     def resume(self, run: Run) -> None:
-        silence_s = max(self.longest_silence_s, run.lead_s)
+        silence_s = self._silence_before(run)
         if self._is_gap(silence_s):
             fell = self.total.end_v - run.start_v > _GAP_STEP * abs(run.start_v)
             at_an_edge = self._is_gap(max(self.total.trail_s, run.lead_s))
-            self.went_on_unseen |= fell or math.isinf(silence_s) or (at_an_edge and run.start_v < self.total.end_v)
+            # A stronger step starts lower with nothing missing.
+            is_lower = (
+                fell or (at_an_edge and run.start_v < self.total.end_v)
+            ) and not run.current_a > 1.25 * self.step_a
+            self.went_on_unseen |= is_lower or math.isinf(silence_s)
         elif self.idle_samples < _BRIEF_SAMPLES:
             self.netted_ah -= self.idle_ah
         if self.paused_s:
             self.lowest_step_v = min(self.lowest_step_v, self.total.end_v)
         self.total.extend(run)
         self.total.parts += 1
+        self.step_a = run.current_a
         self.longest_pause_s = max(self.longest_pause_s, self.paused_s)
         self.netted_ah += self.returned_ah
         self.paused_s = self.longest_silence_s = self.returned_ah = self.idle_ah = 0.0
@@ -119,10 +140,18 @@ class OpenDischarge(msgspec.Struct):
         assert total.curve
         has_gap = self._is_gap(total.longest_s)
         measured_ah = total.charge_ah - total.longest_ah * has_gap
-        agrees = (1 - COUNTER_TOLERANCE) * measured_ah < total.counted_ah < (1 + COUNTER_TOLERANCE) * total.charge_ah
+        ratio = total.counted_ah / total.charge_ah
+        # A coarse counter is out by up to one of its steps, and a current printed with one digit by half of that digit.
+        counter_doubt_ah = total.counter_step_ah if total.counter_stalled else 0.0
+        differs = abs(total.counted_ah - measured_ah) > counter_doubt_ah
+        tolerance = max(COUNTER_TOLERANCE, _rounding(total.current_a))
+        agrees = (1 - tolerance) * measured_ah < total.counted_ah < (1 + tolerance) * total.charge_ah
         # A gap longer than all the rest could hide whole cycles.
         counter_bridges = total.longest_was_counted and agrees and total.longest_s < total.seconds / 2
-        charge_ah = total.counted_ah if agrees and (counter_bridges or not has_gap) else measured_ah
+        by_counter = agrees and (counter_bridges if has_gap else differs)
+        charge_ah = total.counted_ah if by_counter else measured_ah
+        disagrees = differs and not has_gap and abs(ratio - 1) > _NOTABLE
+        start_seen = not self._is_gap(total.lead_s, total.rest_before_s)
         curve = total.curve.scaled(max(charge_ah - self.netted_ah, 0.0) / total.charge_ah)
         end_v = min(total.end_v, self.lowest_step_v) if total.fall > 0 else total.end_v
         band_v = max(_END_SHARE * (total.start_v - end_v), 0.01)
@@ -134,25 +163,31 @@ class OpenDischarge(msgspec.Struct):
             start_v=total.start_v,
             end_v=end_v,
             end_ah_per_v=curve.seconds_between(end_v + band_v, -math.inf) * total.current_a / 3600 / band_v,
-            end_doubt_ah=min(total.trail_s, GAP_INTERVALS * self._usual_s) * total.current_a / 3600,
+            end_doubt_ah=min(total.trail_s, GAP_INTERVALS * self.total.usual_s) * total.current_a / 3600,
             lead_s=total.lead_s,
             trail_s=total.trail_s,
-            start_seen=not self._is_gap(total.lead_s),
-            end_seen=not self._is_gap(total.trail_s),
+            start_seen=start_seen,
+            end_seen=not self._is_gap(total.trail_s, total.rest_after_s),
             longest_pause_s=self.longest_pause_s,
             has_gap=has_gap or self.went_on_unseen,
             charge_is_known=not self.went_on_unseen and (counter_bridges or not has_gap),
-            counter_ratio=None if agrees or has_gap else total.counted_ah / total.charge_ah,
+            counter_ratio=ratio if disagrees else None,
             counter_cycle=None if math.isnan(total.counter_cycle) else total.counter_cycle,
+            by_counter=by_counter and math.isfinite(total.counter_step_ah),
+            mean_v=total.volt_ah / total.metered_ah if total.metered_ah > 0 and total.volt_ah > 0 else None,
+            resistance_ohm=total.step_ohm if start_seen and total.step_ohm > 0 else None,
+            removal_step=self.removal_step,
         )
+        if self.charge:
+            # A current that the counter has shown to be rounded is no better in the charge.
+            discharge = replace(discharge, **_charge_columns(self.charge, with_ah=not (by_counter and disagrees)))
         return FinishedDischarge(discharge, curve)
 
-    @property
-    def _usual_s(self) -> float:
-        return (self.total.seconds - self.total.longest_s) / max(self.total.samples - 2, 1)
+    def _silence_before(self, run: Run) -> float:
+        return max(self.longest_silence_s, run.lead_s if run.lead_s > GAP_INTERVALS * run.rest_before_s else 0.0)
 
-    def _is_gap(self, interval_s: float) -> bool:
-        return interval_s > max(GAP_INTERVALS * self._usual_s, GAP_SHARE * self.total.seconds)
+    def _is_gap(self, interval_s: float, beside_s: float = 0.0) -> bool:
+        return interval_s > max(GAP_INTERVALS * max(self.total.usual_s, beside_s), GAP_SHARE * self.total.seconds)
 
 
 class CycleDetector(msgspec.Struct):
@@ -164,6 +199,10 @@ class CycleDetector(msgspec.Struct):
     cell_ah: float = 0.0
     working_a: float = 0.0
     falling_charges: int = 0  # a sign of the wrong convention
+    # What will have gone before the next discharge:
+    charge: Run | None = None
+    removal: tuple[float, float] | None = None  # when, and the step in voltage across it
+    presence: CellPresence = msgspec.field(default_factory=CellPresence)
 
     def feed(self, samples: Samples) -> list[FinishedDischarge]:
         rows = np.empty((COLUMNS, len(samples.time_s)))
@@ -172,7 +211,11 @@ class CycleDetector(msgspec.Struct):
         if self.discharge_sign == "negative":
             rows[2] *= -1
         usable = np.abs(rows[:3]) < _LARGEST
-        return self._take(self.segmenter.feed(rows if usable.all() else rows[:, usable.all(axis=0)]))
+        rows, finished, done = rows if usable.all() else rows[:, usable.all(axis=0)], [], 0
+        for back, step in self.presence.returns(*rows[:3]):
+            finished += self._take(self.segmenter.feed(rows[:, done:back]))
+            self.removal, done = (self.now_s, step), back
+        return finished + self._take(self.segmenter.feed(rows[:, done:]))
 
     def interrupt(self, lost_s: float = 0.0) -> list[FinishedDischarge]:
         """Say that samples were lost for a time that the clock cannot show; `lost_s` is the best guess."""
@@ -231,20 +274,29 @@ class CycleDetector(msgspec.Struct):
                     self.open.pause(run, counts=False)
             else:
                 if self.open and _is_offset(self.open.total, run.current_a):
-                    self.open = None
+                    self._discard()
                 finished += self._discharge(run) if run.direction == Direction.DISCHARGE else self._charge(run)
             self.elapsed_s += _span_s(run)
         return finished
 
     def _discharge(self, run: Run) -> list[FinishedDischarge]:
-        if self.open and not self.open.was_recharged_before(run):
+        started_s = self.elapsed_s + _span_s(run) - run.seconds
+        step = self.removal[1] if self.removal and started_s > self.removal[0] else None
+        if self.open and abs(step or 0) < OTHER_VOLTAGE and not self.open.was_recharged_before(run, self.cell_ah):
             self.open.resume(run)
+            self.charge = None
             return []
         finished = self._close()
-        self.open = OpenDischarge(run, self.elapsed_s + _span_s(run) - run.seconds)
+        self.open = OpenDischarge(run, started_s, step_a=run.current_a, charge=self.charge)
+        self.charge = None
+        if self.removal and started_s > self.removal[0]:
+            self.open.removal_step, self.removal = self.removal[1], None
         return finished
 
     def _charge(self, run: Run) -> list[FinishedDischarge]:
+        if math.isinf(run.lead_s) and self.elapsed_s:
+            run.by_voltage = None  # its beginning went unseen
+        self.charge = _together(self.charge, run)
         finished = []
         if self.open:
             self.open.pause(run, counts=True)
@@ -259,11 +311,20 @@ class CycleDetector(msgspec.Struct):
         return finished
 
     def _close(self) -> list[FinishedDischarge]:
-        closing, self.open = self.open, None
-        if closing is None or not self._is_real(closing.total):
+        if self.open is None or not self._is_real(self.open.total):
+            self._discard()
             return []
+        closing, self.open = self.open, None
         self.cell_ah, self.working_a = max(self.cell_ah / 2, closing.total.charge_ah), closing.total.current_a
         return [closing.finished()]
+
+    def _discard(self) -> None:
+        """The open discharge was only a pulse or an offset: what went before it goes before the next."""
+        if self.open:
+            self.charge = _together(self.open.charge, self.charge)
+            if self.removal is None and self.open.removal_step is not None:
+                self.removal = self.open.started_s, self.open.removal_step
+        self.open = None
 
     def _is_offset(self, run: Run) -> bool:
         return _is_offset(run, self.open.total.current_a if self.open else self.working_a)
@@ -282,6 +343,31 @@ class CycleDetector(msgspec.Struct):
 def _is_offset(run: Run, working_a: float) -> bool:
     share = _NOISE_SHARE if run.samples < _NOISE_SAMPLES * run.parts else OFFSET_SHARE
     return run.current_a < share * working_a and run.fall * run.direction < MOVED
+
+
+def _rounding(current_a: float) -> float:
+    """The share by which a current may be out, if it never shows more than one digit."""
+    digit = current_a / 10 ** math.floor(math.log10(current_a * 1.001)) if current_a else 0.5
+    return 0.5 / digit if abs(digit - round(digit)) < 1e-6 else 0.0
+
+
+def _together(earlier: Run | None, later: Run | None) -> Run | None:
+    if earlier and later:
+        earlier.extend(later)
+    return earlier or later
+
+
+def _charge_columns(charge: Run, with_ah: bool) -> dict[str, float]:
+    """None of them if part of the charge went unseen."""
+    if not charge.by_voltage or charge.longest_s > max(
+        GAP_INTERVALS * charge.usual_s, _QUICKEST_CHARGE * charge.seconds
+    ):
+        return {}
+    held_ah, held_s = charge.by_voltage.held_at(charge.end_v)
+    if held_ah * 3600 >= _TAPERED * charge.current_a * held_s:
+        held_ah = held_s = 0.0
+    times = {"cc_charge_s": charge.seconds - float(held_s), "cv_charge_s": float(held_s)}
+    return times | {"charge_ah": -charge.charge_ah, "cv_charge_ah": float(held_ah)} if with_ah else times
 
 
 def _span_s(run: Run) -> float:

@@ -1,6 +1,6 @@
-"""One cell's ageing trend: which cycles belong to it, judged by their values alone, and when its life has ended."""
+"""One cell's judged history: its trend, its state of health, and when its life has ended."""
 
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,23 +10,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from models.arrays import Floats
-from models.cycles.cycle import Cycle
-from models.cycles.measurements import AgeUnit, CellMeasurements
-from models.cycles.verdicts import ConditionChange, Swap, Verdict
+from models.cycles.judging import Judgement, judgement
+from models.cycles.measurements import CYCLE_COLUMNS, AgeUnit, CellMeasurements
+from models.cycles.steps import LEAST_STEP, RECOVERY, SCATTERS, middle
+from models.cycles.verdicts import CONFIRMING_CYCLES as CONFIRMING_CYCLES
+from models.cycles.verdicts import LEAST_CYCLES as LEAST_CYCLES
+from models.cycles.verdicts import REASONS, ConditionChange, Swap, Verdict
 
-# No trend is read from fewer cycles than this.
-LEAST_CYCLES = 10
 FIRST_CYCLES = 5
-# This many cycles in a row make a fact: a lasting change, or the end of life.
-CONFIRMING_CYCLES = 3
+# A rest gives a worn cell back a few per cent for a few cycles. An end of life is disproved by a larger recovery,
+# or by one that lasts this share of the cycles before it, or goes on well clear of the threshold.
+_LASTING_RECOVERY = 0.2
 # A running median over this many cycles follows knees and steps, and ignores excursions of under half its length.
 MEDIAN_CYCLES = 11
-# An excursion is a departure beyond both of these: a share of the level, and a multiple of the usual scatter.
-LEAST_EXCURSION = 0.04
-SCATTERS = 5.0
-# A discharge is partial if it gives less than this share of the last ones, with the window time this close to theirs.
-PARTIAL = 0.85
-STEADY = 0.07
 # Two instruments agree on one cell's capacity within this share, and on its scatter within this share of that scatter.
 _SAME_CAPACITY, _SAME_SCATTER = 0.01, 0.05
 _ROUNDING = 1e-5
@@ -55,6 +51,7 @@ class CellHistory:
     limit: LifeLimit = NO_LIMIT
     changes: tuple[ConditionChange, ...] = ()
     swaps: tuple[Swap, ...] = ()  # the cells that went before are not in this history
+    usual: NDArray[np.intp] | None = None  # the row that each was compared with
 
     def __len__(self) -> int:
         return len(self.verdict)
@@ -89,7 +86,7 @@ class CellHistory:
     def is_sparse(self) -> bool:
         """Whether the measurements are check-ups, with unmeasured ageing between them."""
         steps = np.diff(self.age)
-        return self.age_unit != "cycles" or bool(steps.any() and np.median(steps[steps > 0]) > CONFIRMING_CYCLES)
+        return bool(steps.any() and middle(steps[steps > 0]) > CONFIRMING_CYCLES * self.measured.cycle_length)
 
     @cached_property
     def first_capacity(self) -> float | None:
@@ -114,7 +111,9 @@ class CellHistory:
     @cached_property
     def eol_age(self) -> float | None:
         """None while the cell lives."""
-        return self.threshold and end_of_life(self.trend, self.threshold)
+        return self.threshold and (_end_between_checkups if self.is_sparse else _end_of_cycling)(
+            self.trend, self.threshold
+        )
 
     def limited(self, limit: LifeLimit) -> "CellHistory":
         """The same verdicts, with another end of life."""
@@ -122,32 +121,61 @@ class CellHistory:
 
     def until(self, age: float) -> "CellHistory":
         """As it would have been judged at that age: later measurements have no say."""
-        return judge(self.measured.until(age), self.limit)
+        return (
+            self if age >= self.last_age else replace(judge_one(self.measured.until(age), self.limit), swaps=self.swaps)
+        )
 
-    # These four go once nothing uses them.
-    @property
-    def cycle(self) -> NDArray[np.int64]:
-        return self.age.astype(np.int64)
+    def reason(self, row: int) -> str | None:
+        """Why that measurement is not valid."""
+        if self.valid[row]:
+            return None
+        row %= len(self)
+        values, usual = (self._values(each) for each in (row, row if self.usual is None else self.usual[row]))
+        last = self._last_valid[row]
+        jump = self.capacity[row] / self.capacity[last] - 1
+        has_usual = usual.get("end_v") != values.get("end_v")
+        return REASONS[Verdict(self.verdict[row])].format(
+            **values,
+            usual=usual,
+            jump=jump,
+            fall=-jump,
+            cutoff_v=self.measured.cutoff_v,
+            ended="it stopped" if values.get("end_seen") else "the data ends",
+            short_of=f"above the usual {usual.get('end_v', 0):.3f} V" if has_usual else "still under load",
+        )
 
-    @property
-    def capacity_ah(self) -> Floats:
-        return self.capacity
+    def row(self, row: int) -> dict[str, Any]:
+        """A discharge as it was measured, with its verdict. An unknown value is None."""
+        measured, values = self.measured, self._values(row)
+        window_s = math.nan if measured.window_time_s is None else measured.window_time_s[row]
+        numbers = {"capacity_ah": measured.capacity[row], "window_time_s": window_s}
+        numbers |= {name: values.get(name, math.nan) for name in ("current_a", "temperature_c", *CYCLE_COLUMNS)}
+        known = {name: float(value) if math.isfinite(value) else None for name, value in numbers.items()}
+        note = None
+        if math.isfinite(ratio := values.get("counter_ratio", math.nan)):
+            used = "the counter" if values["by_counter"] == 1 else "the current"
+            note = f"the cycler's capacity counter gives {ratio:.2f} times the integral of the current: {used} is used"
+        missed = int(np.nan_to_num(values.get("missed_before", 0)))
+        verdict = {"valid": bool(self.valid[row]), "reason": self.reason(row), "missed_before": missed, "note": note}
+        return {"cycle": int(self.age[row])} | known | verdict
 
-    @property
-    def columns(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]:
-        return self.cycle, self.capacity, self.window_time_s, self.valid
+    def rows(self) -> list[dict[str, Any]]:
+        return [self.row(row) for row in range(len(self))]
 
-    @property
-    def last_cycle(self) -> int:
-        return int(self.last_age)
+    def _values(self, row: int) -> dict[str, float]:
+        return {
+            name: each[row] for group in (self.measured.columns, self.measured.seen) for name, each in group.items()
+        }
 
-    @property
-    def _measured(self) -> tuple[Floats, Floats]:
-        return self.trend.cycle, self.trend.value
+    @cached_property
+    def _last_valid(self) -> NDArray[np.intp]:
+        return np.maximum.accumulate(np.where(self.valid, np.arange(len(self)), self.valid.argmax()))
 
     def is_same_cell(self, other: "CellHistory") -> bool:
         """Whether both record one cell, perhaps to different ages. Its scatter from cycle to cycle is its signature."""
-        (cycle, ours), (longer, theirs) = sorted((self._measured, other._measured), key=lambda each: each[0][-1:].sum())
+        (cycle, ours), (longer, theirs) = sorted(
+            ((each.cycle, each.value) for each in (self.trend, other.trend)), key=lambda each: each[0][-1:].sum()
+        )
         # Most pairs differ at a glance, which keeps a search through hundreds of cells quick.
         if not len(cycle) or abs(ours[-1] / theirs[longer.searchsorted(cycle[-1])] - 1) > _SAME_CAPACITY:
             return False
@@ -156,7 +184,7 @@ class CellHistory:
         ours, theirs = np.log(ours[shared]), np.log(theirs[at[shared]])
         gap = np.abs(ours - theirs).max(initial=0)
         if gap > _SAME_CAPACITY or len(ours) < LEAST_CYCLES:
-            return False
+            return bool(gap < _ROUNDING and len(ours) >= CONFIRMING_CYCLES and np.ptp(ours) > _ROUNDING)
         # Neighbours on one cycler share much of their scatter, and most of their spikes.
         scatter, unshared = np.median(np.abs(np.diff(ours, 2))), np.abs(np.diff(ours - theirs, 2)).mean()
         return bool(gap < _ROUNDING or max(unshared, _ROUNDING / 10) < _SAME_SCATTER * scatter)
@@ -176,43 +204,66 @@ class HealthSeries:
         return HealthSeries(self.cycle[which], self.value[which])
 
 
-def trend(cycles: Sequence[Cycle]) -> CellHistory:
-    """What a forecast should see: the last cell's cycles, on one footing."""
-    first = max((index for index, cycle in enumerate(cycles) if cycle.starts_new_cell), default=0)
-    return history_of([(cycle.cycle, cycle.trend_ah, cycle.trend_window_s, cycle.valid) for cycle in cycles[first:]])
+def judge(measured: CellMeasurements, limit: LifeLimit = NO_LIMIT, until: float = math.inf) -> CellHistory:
+    """The history of the last cell in these measurements, or else of the first that reached the age `until`."""
+    cells = judge_cells(measured, limit)
+    return next((cell.until(until) for cell in cells if cell.last_age >= until), cells[-1])
 
 
-def history_of(rows: Sequence[tuple[int, float | None, float | None, bool]]) -> CellHistory:
-    age, capacity, window_time_s, valid = np.array(rows, dtype=float).reshape(-1, 4).T.copy()
-    return judge(CellMeasurements(age, capacity, window_time_s, valid > 0))
+def judge_one(measured: CellMeasurements, limit: LifeLimit = NO_LIMIT) -> CellHistory:
+    """For measurements that are known to be of one cell."""
+    found = judgement(measured, may_swap=False)
+    assert isinstance(found, Judgement)
+    return CellHistory(measured, *found[:3], limit, found.changes, (), found.usual)
 
 
-def judge(measured: CellMeasurements, limit: LifeLimit = NO_LIMIT) -> CellHistory:
-    """The history of the last cell in these measurements."""
-    window_time_s = np.full(len(measured), np.nan) if measured.window_time_s is None else measured.window_time_s
-    known = (measured.capacity > 0) & (True if measured.valid is None else measured.valid)
-    verdict = np.where(known, Verdict.EXCURSION, Verdict.FLAGGED).astype(np.int8)
-    series = HealthSeries(measured.age, measured.capacity)[known]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        kept = without_excursions(series[~_cut_short(series.value, window_time_s[known])])
-    verdict[known & np.isin(measured.age, kept.cycle)] = Verdict.VALID
-    return CellHistory(measured, verdict, measured.capacity, window_time_s, limit)
+def judge_cells(measured: CellMeasurements, limit: LifeLimit = NO_LIMIT) -> list[CellHistory]:
+    """A history for each cell that these measurements hold in turn. Its age starts again with each."""
+    cells: list[CellHistory] = []
+    waiting: list[tuple[CellMeasurements, int, Swap | None]] = [(measured, 0, None)]
+    while waiting:
+        part, start, swap = waiting.pop()
+        if isinstance(found := judgement(part), Judgement):
+            swaps = (*cells[-1].swaps, swap) if swap else ()
+            cells.append(CellHistory(part, *found[:3], limit, found.changes, swaps, found.usual))
+            continue
+        later = part[found.row :]
+        later = replace(later, age=later.age - later.age[0] + (part.age_unit == "cycles"))
+        waiting += [(later, start + found.row, found._replace(row=start + found.row)), (part[: found.row], start, swap)]
+    return cells
 
 
-def regular_capacity(history: CellHistory) -> HealthSeries:
-    return history.trend
-
-
-def end_of_life(capacity: HealthSeries, eol_ah: float) -> int | None:
-    """The first of three cycles in a row below the threshold."""
-    if len(capacity) < CONFIRMING_CYCLES:
+def _end_of_cycling(trend: HealthSeries, threshold: float) -> float | None:
+    """The first of three cycles in a row below the threshold, after the last recovery that disproves an earlier end."""
+    below = trend.value < threshold
+    if len(trend) < CONFIRMING_CYCLES or not below.any():
         return None
-    ended = sliding_window_view(capacity.value < eol_ah, CONFIRMING_CYCLES).all(axis=1)
-    return int(capacity.cycle[ended.argmax()]) if ended.any() else None
+    if below.all():
+        return None if trend.value[-1] > trend.value[0] else float(trend.cycle[0])  # it may still be activating
+    starts = np.flatnonzero(np.diff(below, prepend=not below[0]))
+    lengths = np.diff(starts, append=len(below))
+    goes_on = (starts == starts[-1]) & (trend.value[-1] > (1 + LEAST_STEP / 2) * threshold)
+    lasted = ~below[starts] & (lengths >= LEAST_CYCLES) & (goes_on | (lengths >= _LASTING_RECOVERY * starts))
+    clear = sliding_window_view(trend.value > (1 + RECOVERY) * threshold, CONFIRMING_CYCLES).all(axis=1)
+    alive = max(int(below.argmin()), starts[lasted].max(initial=0), np.flatnonzero(clear).max(initial=0))
+    ends = starts[below[starts] & (lengths >= CONFIRMING_CYCLES) & (starts > alive)]
+    return float(trend.cycle[ends[0]]) if len(ends) else None
 
 
-def without_excursions(series: HealthSeries, least: float = LEAST_EXCURSION) -> HealthSeries:
-    """Drop short departures from the trend. One that is still going on is kept from its third cycle, as a change."""
+def _end_between_checkups(trend: HealthSeries, threshold: float) -> float | None:
+    """Where the line from the last check-up above the threshold to the next one crosses it."""
+    above = np.flatnonzero(trend.value >= threshold)
+    if not len(above):
+        return _end_of_cycling(trend, threshold)
+    pair = trend[above[-1] : above[-1] + 2]
+    return float(np.interp(threshold, pair.value[::-1], pair.cycle[::-1])) if len(pair) == 2 else None
+
+
+def without_excursions(series: HealthSeries, least: float = LEAST_STEP) -> HealthSeries:
+    """A smoother for the forecasts, which decides no validity: it drops short departures from the trend.
+
+    One that is still going on is kept from its third cycle, as a change.
+    """
     if len(series) <= CONFIRMING_CYCLES:
         return series
     width = min(MEDIAN_CYCLES, len(series))
@@ -227,25 +278,6 @@ def without_excursions(series: HealthSeries, least: float = LEAST_EXCURSION) -> 
     departure = series.value - level
     side = np.sign(departure) * (np.abs(departure) > tolerance)
     return series[(side == 0) | _lasting(side)]
-
-
-def _cut_short(capacity_ah: Floats, window_time_s: Floats) -> NDArray[np.bool_]:
-    """Runs of partial discharges, of any length: the capacity falls at a stroke, and the window time does not."""
-    partial = np.zeros(len(capacity_ah), dtype=bool)
-    sudden = np.flatnonzero((capacity_ah[1:] < PARTIAL * capacity_ah[:-1]) & (window_time_s[1:] > 0)) + 1
-    rises = np.flatnonzero(PARTIAL * capacity_ah[1:] > capacity_ah[:-1]) + 1
-    for start in sudden.tolist():
-        before = np.arange(max(start - MEDIAN_CYCLES, 0), start)
-        before = before[window_time_s[before] > 0]
-        if partial[start] or len(before) < CONFIRMING_CYCLES:
-            continue
-        full_ah, full_s = np.median(capacity_ah[before]), np.median(window_time_s[before])
-        if capacity_ah[start] < PARTIAL * full_ah and abs(window_time_s[start] / full_s - 1) < STEADY:
-            # The run ends with a leap back up, unless that is only to a deeper partial discharge.
-            leaps = (int(at) for at in rises[rises.searchsorted(start) :])
-            ends = (at for at in leaps if not capacity_ah[at] / full_ah < PARTIAL * window_time_s[at] / full_s)
-            partial[start : next(ends, None)] = True
-    return partial
 
 
 def _lasting(side: Floats) -> NDArray[np.bool_]:

@@ -64,6 +64,19 @@ class Run(msgspec.Struct):
     counter_cycle: float = math.nan
     temperature_sum: float = 0.0
     temperatures: int = 0
+    volt_ah: float = math.nan  # the energy, in Wh, of `metered_ah`: the charge between its samples
+    metered_ah: float = 0.0
+    counter_step_ah: float = math.inf  # the least that the counter rose by
+    counter_stalled: bool = False  # under load, so that it is too coarse to show one sample's charge
+    step_ohm: float = math.nan
+    # The sampling intervals of the rests on either side.
+    rest_before_s: float = 0.0
+    rest_after_s: float = 0.0
+    by_voltage: DischargeCurve | None = None  # of a charge
+
+    @property
+    def usual_s(self) -> float:
+        return (self.seconds - self.longest_s) / max(self.samples - 2, 1)
 
     @property
     def current_a(self) -> float:
@@ -76,7 +89,7 @@ class Run(msgspec.Struct):
         return (self.start_v - self.end_v) / max(abs(self.start_v), abs(self.end_v), 1e-3)
 
     def extend(self, later: "Run") -> None:
-        self.end_v, self.trail_s = later.end_v, later.trail_s
+        self.end_v, self.trail_s, self.rest_after_s = later.end_v, later.trail_s, later.rest_after_s
         self.samples += later.samples
         self.seconds += later.seconds
         self.charge_ah += later.charge_ah
@@ -89,6 +102,11 @@ class Run(msgspec.Struct):
             self.counted_ah += later.counted_ah
             self.temperature_sum += later.temperature_sum
             self.temperatures += later.temperatures
+            self.volt_ah += later.volt_ah
+            self.metered_ah += later.metered_ah
+            self.counter_step_ah = min(self.counter_step_ah, later.counter_step_ah)
+            self.counter_stalled |= later.counter_stalled
+        self.by_voltage = self.by_voltage and later.by_voltage and self.by_voltage + later.by_voltage
 
     def add_edge(self, voltage_v: float, load_a: float, seconds: float, counted_ah: float) -> None:
         """Add this run's part of the interval in which the load changed."""
@@ -197,6 +215,9 @@ class _CleanSamples:
             piece = Run(Direction(direction.item(start - first)), math.inf, *ends_v, end - start, *total)
             if piece.direction == Direction.DISCHARGE:
                 self._describe_discharge(piece, start, end, start in starts, seconds[start:end], charge_ah[start:end])
+            elif piece.direction == Direction.CHARGE:
+                from_v = self.voltage_v.take(np.arange(start - 1, end - 1), mode="clip")
+                piece.by_voltage = DischargeCurve.by_start(from_v, -charge_ah[start:end], seconds[start:end])
             pieces.append((start, piece))
         return pieces
 
@@ -206,6 +227,12 @@ class _CleanSamples:
         A long silence is no sampling interval: a record that leaves out rests or charges has its steps whole.
         """
         between_s = earlier.trail_s = later.lead_s = self.seconds.item(at)
+        if earlier.direction == Direction.REST:
+            later.rest_before_s = self.seconds.item(at - 1)
+        if later.direction == Direction.REST:
+            earlier.rest_after_s = self.seconds[at + 1 : at + 2].sum().item()
+        if later.direction == Direction.DISCHARGE and (step_a := self.load_a.item(at) - self.load_a.item(at - 1)) > 0:
+            later.step_ohm = (self.voltage_v.item(at - 1) - self.voltage_v.item(at)) / step_a
         counted_ah = abs(self.counter_ah.item(at)) - abs(self.counter_ah.item(at - 1))
         if earlier.direction == later.direction:
             counted_ah /= 2
@@ -220,6 +247,7 @@ class _CleanSamples:
         voltage_v = np.empty(end - start + 1)
         voltage_v[0], voltage_v[1:] = self.voltage_v[start if is_new else start - 1], self.voltage_v[start:end]
         run.curve = DischargeCurve.of(voltage_v, charge_ah, seconds)
+        run.volt_ah, run.metered_ah = float((voltage_v[:-1] + voltage_v[1:]) @ charge_ah / 2), run.charge_ah
         longest = seconds.argmax()
         run.longest_ah = charge_ah.item(longest)
         temperature_c = self.temperature_c[start:end]
@@ -232,6 +260,9 @@ class _CleanSamples:
             steps = np.diff(np.abs(self.counter_ah[np.arange(start - 2, end).clip(0)]))
             trusted = (steps[1:] >= 0) & ~(steps[:-1] < 0)
             run.counted_ah = float(np.where(trusted, steps[1:], charge_ah)[int(is_new) :].sum())
+            rises = steps[1:][trusted & (charge_ah > 0)]
+            run.counter_step_ah = float(rises.min(initial=math.inf, where=rises > 0))
+            run.counter_stalled = bool((rises == 0).any())
             run.longest_was_counted = bool(trusted[longest])
 
 

@@ -14,14 +14,15 @@ import numpy as np
 from config.schema import Config
 from daemon.core.ports import Ports, Reporter
 from daemon.core.state import SavePolicy
-from daemon.pipelines.battery.cell import CellOnTest
+from daemon.pipelines.battery.cell import CellOnTest, JudgedCycle
 from daemon.pipelines.battery.kind import CLOCK_STUCK, WRONG_SIGN, Activity
 from drivers.reading import Instant, Readings
-from models.cycles import judging
+from models.cycles import verdicts
 from models.cycles.accounting import TEST_START_S
-from models.cycles.cycle import Cycle, FinishedDischarge, Samples
+from models.cycles.cycle import FinishedDischarge, Samples
 from models.cycles.detector import OFFSET_SHARE, RAN_DOWN, CycleDetector
 from models.cycles.missed import Outage
+from models.cycles.screening import voltage_rose
 from models.errors import ModelError
 
 # Feeding costs the same for one sample as for a hundred. It happens at a tick or at once at these counts, or by age.
@@ -77,7 +78,7 @@ class DischargeTracker:
         ports: Ports,
         reporter: Reporter,
         cell: CellOnTest,
-        after_cycles: Callable[[Instant, Cycle | None], None],
+        after_cycles: Callable[[Instant, JudgedCycle | None], None],
     ) -> None:
         self._ports, self._reporter, self._cell, self._after_cycles = ports, reporter, cell, after_cycles
         section = config.batteries[reporter.name]
@@ -140,8 +141,10 @@ class DischargeTracker:
             self._announce_if_over(quiet_s)
         settling = self.state.awaited and not self._was_loaded and quiet_s < _SETTLE_S
         self._due_mono = self._loaded_mono + _SETTLE_S if settling else now.mono + _FEED_S
-        if self.detector.falling_charges and not self._cell.cycles.last:
-            self._reporter.check(WRONG_SIGN, f"the voltage falls while the current says charging: {judging.WRONG_SIGN}")
+        if self.detector.falling_charges and not self._cell.summary.last:
+            self._reporter.check(
+                WRONG_SIGN, f"the voltage falls while the current says charging: {verdicts.WRONG_SIGN}"
+            )
         if self._has_announced:
             self.save()
         elif self.state.awaited:
@@ -193,12 +196,12 @@ class DischargeTracker:
 
     def _save_if_due(self, now: Instant, channels: int) -> None:
         """Often enough to bridge a kill in mid-discharge, but at most once a second for all the channels together."""
-        started_s, now_s, last = self.detector.discharge_started_s, self.detector.now_s, self._cell.cycles.last_valid
+        started_s, now_s, usual = self.detector.discharge_started_s, self.detector.now_s, self._cell.summary.usual
         if started_s is None:
             return
         if self._saves[0] != channels:
             self._saves = channels, SavePolicy(1, channels - 0.5)
-        step_s = _SAVE_SHARE * max(last.discharge.seconds if last and last.discharge else 1e-9, now_s - started_s)
+        step_s = _SAVE_SHARE * max(usual.seconds if usual else 1e-9, now_s - started_s)
         if self._saves[1].is_due(1 if self._saved_s < started_s else (now_s - self._saved_s) / step_s, now.mono):
             self.save(urgent=channels <= _FEW_CHANNELS)
 
@@ -247,14 +250,13 @@ class DischargeTracker:
             self.state.awaited = False
 
     def _wait_s(self, finished: FinishedDischarge) -> float:
-        expected, loaded_s = self._cell.cycles, self.state.loaded_host_s
+        usual, loaded_s = self._cell.summary.usual, self.state.loaded_host_s
         unfinished_s = min(max(_UNFINISHED_SHARE * loaded_s, _LEAST_UNFINISHED_S), _MOST_UNFINISHED_S)
-        if not expected.looks_finished(finished):
+        if not self._cell.looks_finished(finished):
             # If the data stopped under load, the discharge may well be going on.
             return math.inf if self._was_loaded else unfinished_s
         if self._was_loaded:
             return max(_FIRST_CYCLE_SHARE * loaded_s, self._stale_s)
-        usual = expected.last_valid.discharge if expected.last_valid else None
         pause_s = max(usual.longest_pause_s if usual else 0.0, finished.discharge.longest_pause_s)
         if self.detector.now_s - self.state.unloaded_at_s < _PAUSE_MARGIN * pause_s:
             return unfinished_s
@@ -269,10 +271,11 @@ class DischargeTracker:
                 continue
             state.announced_s, state.loaded_host_s, self._has_announced = started_s, 0.0, True
             if again:
-                cycles = self._cell.correct(finished, state.from_start, state.last_at)
+                is_news = self._cell.correct(finished, state.last_at)
             else:
-                cycles = self._cell.add(finished, state.outages, state.from_start, state.last_at)
-            problem = f"the voltage rose during a discharge: {judging.WRONG_SIGN}"
-            self._reporter.check(WRONG_SIGN, problem if judging.voltage_rose(finished.discharge) else None)
-            if cycles:
-                self._after_cycles(state.last_at, None if again else cycles[-1])
+                is_news = self._cell.add(finished, state.outages, state.from_start, state.last_at)
+            rose = voltage_rose(finished.discharge.start_v, finished.discharge.end_v)
+            problem = f"the voltage rose during a discharge: {verdicts.WRONG_SIGN}"
+            self._reporter.check(WRONG_SIGN, problem if rose else None)
+            if is_news:
+                self._after_cycles(state.last_at, None if again else self._cell.summary.last)

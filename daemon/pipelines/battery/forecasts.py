@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 from config.battery import Battery
 from daemon.core.ports import Ports, Reporter
 from daemon.errors import USER_ERRORS
-from daemon.pipelines.battery.cell import CellOnTest
+from daemon.pipelines.battery.cell import CellOnTest, JudgedCycle
 from daemon.pipelines.battery.kind import RulMessage
 from daemon.pipelines.battery.learning import RETRY_S, CellTypeModel, VersionAddress, load_references
-from daemon.pipelines.battery.store import BatteryStore
+from daemon.pipelines.battery.store import BatteryStore, CellSource
 from drivers.reading import Instant
-from models.cycles.cycle import Cycle
-from models.cycles.history import CellHistory, LifeLimit
 from models.life.forecast import ForecastSettings, forecast
 from models.life.result import Forecast
 
@@ -25,9 +23,9 @@ _TOLERANCE = 0.01
 
 
 class DueForecast(NamedTuple):
-    history: CellHistory
+    source: CellSource
     at: Instant
-    scored: Cycle | None  # the new cycle, to hold against the forecast before
+    scored: JudgedCycle | None  # the new cycle, to hold against the forecast before
 
 
 class VersionedForecast(NamedTuple):
@@ -47,7 +45,7 @@ class ForecastQueue:
         self._renew_at = -math.inf  # at a start too, since a kill may have come between a cycle and its forecast
         self.clear("no forecast has been made yet")
 
-    def after_cycles(self, at: Instant, new: Cycle | None) -> None:
+    def after_cycles(self, at: Instant, new: JudgedCycle | None) -> None:
         """The cell's history has grown by `new`, or else has been corrected."""
         if self._cell.record.serial != self._serial:
             self.after_new_cell()
@@ -56,15 +54,11 @@ class ForecastQueue:
     def after_new_cell(self) -> None:
         self._serial = self._cell.record.serial
         self.clear("too few cycles: the cell is new")
-        self._model.learn(self._reporter.name, "a cell was taken off test")
+        self._model.taken_off(self._reporter.name, self._serial - 1)
 
-    def ask(self, at: Instant, scored: Cycle | None = None) -> None:
+    def ask(self, at: Instant, scored: JudgedCycle | None = None) -> None:
         self._renew_at = math.inf
-        self._waiting.append(
-            DueForecast(
-                self._cell.history.limited(LifeLimit(self._section.eol_ah, None, self._section.nominal_ah)), at, scored
-            )
-        )
+        self._waiting.append(DueForecast(self._cell.source(), at, scored))
         self._advance()
 
     def renew(self) -> None:
@@ -72,7 +66,7 @@ class ForecastQueue:
 
     def tick(self, now: Instant) -> None:
         self.ticks_to_wait -= 1
-        if now.mono >= self._renew_at and self.ticks_to_wait < 0 and self._model.is_ready and self._cell.cycles.last:
+        if now.mono >= self._renew_at and self.ticks_to_wait < 0 and self._model.is_ready and self._cell.summary.last:
             self.ask(now)
         self._advance()
 
@@ -82,8 +76,7 @@ class ForecastQueue:
         self._running, self.latest = None, self._none(0, reason)
 
     def fields(self) -> dict[str, Any]:
-        last_valid = self._cell.cycles.last_valid
-        fields = self.latest.forecast.fields() | {"capacity_ah": last_valid.capacity_ah if last_valid else None}
+        fields = self.latest.forecast.fields() | {"capacity_ah": self._cell.summary.capacity_ah}
         return fields | {"cell_id": self._cell.record.cell_id, "model_version": self.latest.version}
 
     def publish(self, at: Instant) -> None:
@@ -95,45 +88,39 @@ class ForecastQueue:
         due = self._running = self._waiting.popleft()
         self._score(due)
         version = self._model.version_for(self._cell.record) if self._settings.method == "auto" else None
-        work = partial(forecast_life, due.history, self._settings, version)
+        work = partial(forecast_life, due.source, self._settings, version)
         self._ports.executors.forecast(work, partial(self._done, due), partial(self._failed, due))
 
     def _done(self, due: DueForecast, result: VersionedForecast) -> None:
         if due is not self._running:
             return
-        self._running, self.latest, record, name = None, result, self._cell.record, self._reporter.name
+        self._running, self.latest = None, result
         self.publish(due.at)
         if result.problem:
             self._model.recover(result.problem)
-        ended = result.forecast.eol_cycle if result.forecast.method == "measured" else None
-        if result.forecast.soh is not None and ended != record.eol_cycle:
-            self._cell.update(eol_cycle=ended)
-            if record.eol_cycle is None:
-                eol_ah = self._section.eol_ah
-                self._reporter.event("end of life", f"{record.cell_id} fell below {eol_ah:g} Ah at cycle {ended}")
-                self._model.learn(name, f"{record.cell_id} reached its end of life")
         self._advance()
 
     def _failed(self, due: DueForecast, error: Exception) -> None:
         self._renew_at = min(self._renew_at, self._ports.now().mono + RETRY_S)
-        self._done(due, self._none(round(due.history.last_age), f"the forecast failed: {error}"))
+        self._done(due, self._none(int(due.source.last_cycle), f"the forecast failed: {error}"))
 
     def _score(self, due: DueForecast) -> None:
         cycle, (last, version, _) = due.scored, self.latest
         if cycle and cycle.valid and last.band and last.age < cycle.cycle <= last.band.age[-1]:
             expected_ah = last.band.expected(cycle.cycle)
             if abs(cycle.trend_ah - expected_ah) > (self._section.tolerance_ah or _TOLERANCE * expected_ah):
-                BatteryStore(self._ports.history).log_miss(self._cell.record, cycle, expected_ah, version, due.at.wall)
+                BatteryStore(self._ports.history).log_miss(
+                    self._cell.record, cycle.cycle, expected_ah, cycle.trend_ah, version, due.at.wall
+                )
                 self._model.note_miss(self._reporter.name)
 
     def _none(self, cycle: int, reason: str) -> VersionedForecast:
         return VersionedForecast(Forecast(age=cycle, method=self._settings.method, reason=reason))
 
 
-def forecast_life(
-    history: CellHistory, settings: ForecastSettings, version: VersionAddress | None
-) -> VersionedForecast:
+def forecast_life(source: CellSource, settings: ForecastSettings, version: VersionAddress | None) -> VersionedForecast:
     """Runs in the worker process."""
+    history = source()
     if version is None:
         return VersionedForecast(forecast(history, settings))
     try:

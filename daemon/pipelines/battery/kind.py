@@ -35,6 +35,15 @@ class CycleMessage(Message):
     current_a: Annotated[float, means("The mean current, weighted by charge.", "A", digits=3)]
     temperature_c: Annotated[float | None, means("The mean temperature under load.", "°C", digits=1)]
     missed_before: Annotated[int, means("Unseen cycles that were counted just before this one.", "cycles")]
+    energy_wh: Annotated[float | None, means("The energy given down to the cutoff.", "Wh", digits=3)] = None
+    charge_ah: Annotated[float | None, means("The charge taken before this discharge.", "Ah", digits=3)] = None
+    cc_charge_s: Annotated[float | None, means("The time of that charge before its voltage was held.", "s")] = None
+    cv_charge_s: Annotated[float | None, means("The time of that charge at constant voltage.", "s")] = None
+    cv_charge_ah: Annotated[float | None, means("The charge taken at constant voltage.", "Ah", digits=3)] = None
+    resistance_ohm: Annotated[float | None, means("The step in voltage over that in current, at the start.", "ohm")] = (
+        None
+    )
+    note: Annotated[str | None, means("Says so if the cycler's capacity counter and the current disagree.")] = None
 
 
 class RulMessage(Message):
@@ -94,7 +103,9 @@ class BatteryStatus(RulMessage, PartStatus):
         float | None, means("The time of the last finished discharge.", "s", metric="last_cycle_timestamp_seconds")
     ]
     last_cycle_reason: Annotated[str | None, means("Why the last discharge is not valid.")]
-    eol_ah: Annotated[float, means("The capacity at end of life.", "Ah", metric="eol_capacity_ah")]
+    eol_ah: Annotated[
+        float | None, means("The capacity at end of life, once it is known.", "Ah", metric="eol_capacity_ah")
+    ]
     pinned: Annotated[bool, means("Whether a model version is pinned.")]
     learning: Annotated[bool, means("False while learning is paused.")]
     misses: Annotated[int, means("Misses toward the next retraining, over all the cells of this type.")]
@@ -122,6 +133,10 @@ class NewCell(Command, tag="new_cell"):
     cell_id: Annotated[Name, Meta(description="a name for the new cell")] | None = None
 
 
+class UndoSwap(Command, tag="undo_swap"):
+    """Take back the swap that was last inferred on a channel: it is one cell."""
+
+
 class ImportHistory(Command, tag="import_history"):
     """Put the earlier cycles of a part-aged cell in front of its history."""
 
@@ -136,7 +151,7 @@ KIND = PipelineKind(
     build=lazy("daemon.pipelines.battery.pipeline:build"),
     messages={"cycle": CycleMessage, "rul": RulMessage},
     alarms=(WRONG_SIGN, CLOCK_STUCK, UNREADABLE),
-    commands=(NewCell, ImportHistory, *LEARNING_COMMANDS),
+    commands=(NewCell, UndoSwap, ImportHistory, *LEARNING_COMMANDS),
     statuses=(BatteryStatus,),
     exports={
         "cycles": lazy("daemon.pipelines.battery.store:export_cycles"),

@@ -16,12 +16,11 @@ from daemon.core.ports import Ports, Reporter
 from daemon.core.slot import Comparison, ModelSlot, NewVersion
 from daemon.files.cells import read_references
 from daemon.pipelines.battery.kind import UNREADABLE
-from daemon.pipelines.battery.store import BatteryStore, CellRecord
+from daemon.pipelines.battery.store import BatteryStore, CellRecord, CellSource, life_limit
 from daemon.storage.history import History
 from drivers.reading import Instant
-from models.cycles.accounting import remeasured
 from models.cycles.cycle import CycleSettings
-from models.cycles.history import CellHistory, LifeLimit, trend
+from models.cycles.history import CellHistory
 from models.errors import ModelError
 from models.library import Library, Version
 from models.life.backtest import errors_on_unseen_cells
@@ -42,6 +41,7 @@ class TypeChannel(NamedTuple):
 class LearningProgress(msgspec.Struct):
     data: str | None = None  # the fingerprint of the finished cells at the last fit
     misses: int = 0
+    withdrawn: set[str] = set()  # ends of life that were taken back, as `_ending` names them
 
 
 class VersionAddress(NamedTuple):
@@ -56,6 +56,7 @@ class LiveVersion(NamedTuple):
     # A model that learned from a cell's own extrapolation would only echo it. Those cells use the version before.
     running: frozenset[str] = frozenset()
     without_running: VersionAddress | None = None
+    endings: frozenset[str] = frozenset()  # of the finished cells that it learned from
 
 
 class FitCause(NamedTuple):
@@ -88,6 +89,8 @@ class CellTypeModel:
 
     def version_for(self, cell: CellRecord) -> VersionAddress | None:
         live = self.slot.model
+        if self._is_spoilt() and not self.slot.pinned:
+            return None
         if live and cell.label in live.running and not self.slot.pinned:
             return live.without_running
         return live.address if live else None
@@ -114,9 +117,25 @@ class CellTypeModel:
                 self.progress.misses = 0
             self._ports.state.put(self._key, self.progress)
 
+    def taken_off(self, name: str, serial: int) -> None:
+        self.progress.withdrawn.discard(f"{name}/{serial}")
+        self.learn(name, "a cell was taken off test")
+
     def learn(self, name: str, reason: str) -> None:
         if self.is_learning(name):
             self.want_fit(name, reason)
+
+    def end_changed(self, cell: CellRecord, withdrawn: int | None) -> None:
+        """A cell's life has ended, or else it has turned out not to have ended at the cycle `withdrawn`."""
+        if cell.eol_cycle is None:
+            self.progress.withdrawn.add(_ending(cell.label, withdrawn))
+            self.want_fit(cell.channel, f"{cell.cell_id} is no longer a reference")
+            for channel in self._channels.values():
+                channel.renew_forecast()
+        else:
+            self.progress.withdrawn.discard(_ending(cell.label, cell.eol_cycle))
+            self.learn(cell.channel, f"{cell.cell_id} reached its end of life")
+        self._ports.state.put(self._key, self.progress)
 
     def want_fit(self, name: str, reason: str, with_running: bool = False) -> None:
         """Fit at a coming tick, if there is anything new to learn from. Wishes made meanwhile are merged."""
@@ -154,6 +173,9 @@ class CellTypeModel:
         if channel := self._channels.get(name) or next(iter(self._channels.values()), None):
             channel.reporter.event("model damaged" if kind == "model refused" else kind, message)
 
+    def _is_spoilt(self) -> bool:
+        return bool(self.slot.model and self.slot.model.endings & self.progress.withdrawn)
+
     def _load(self, version: Version) -> LiveVersion:
         references_in(version)
         manifest, meta, folder = version.manifest, version.manifest.meta, self.slot.library.folder
@@ -163,7 +185,9 @@ class CellTypeModel:
             return LiveVersion(address)
         base = meta.get("without_running")
         files, running = frozenset(meta.get("files", ())), frozenset(meta.get("running", ()))
-        return LiveVersion(address, files, running, base and VersionAddress(folder, *base))
+        return LiveVersion(
+            address, files, running, base and VersionAddress(folder, *base), frozenset(meta.get("endings", ()))
+        )
 
     def _fit(self, cause: FitCause) -> None:
         if first := next(iter(self._channels.values()), None):
@@ -176,7 +200,8 @@ class CellTypeModel:
                 is_learning={name: self.is_learning(name) for name in self._channels},
                 references=tuple({path: None for each in self._channels.values() for path in each.section.reference}),
                 live=self.slot.model,
-                known_data=self.progress.data if self.slot.model else None,
+                known_data=self.progress.data if self.slot.model and not self._is_spoilt() else None,
+                is_spoilt=self._is_spoilt(),
             )
             self._ports.executors.train(partial(fit_type, job), partial(self._offer, job), partial(self._failed, cause))
 
@@ -235,6 +260,7 @@ class FitJob(NamedTuple):
     references: tuple[str, ...]
     live: LiveVersion | None
     known_data: str | None
+    is_spoilt: bool  # whether the live version learned from an end of life that has been withdrawn
 
 
 class FitResult(NamedTuple):
@@ -245,7 +271,7 @@ class FitResult(NamedTuple):
 
 def fit_type(job: FitJob) -> FitResult:
     """Fit on the finished cells if they have changed, or else, if asked, on those and the ones still on test."""
-    limit, live = LifeLimit(job.section.eol_ah), job.live and load_references(job.live.address)
+    limit, live = life_limit(job.section), job.live and load_references(job.live.address)
     files, problems = read_references(job.references, job.settings)
     finished, running = _stored_cells(job, live)
     filed = {str(path): cell.limited(limit) for path, cell in files.items()}
@@ -253,6 +279,7 @@ def fit_type(job: FitJob) -> FitResult:
     candidate = ReferenceSet(filed | finished)
     names = {path.name for path in files}
     meta: dict[str, object] = {"site": job.site, "files": sorted(names)}
+    meta["endings"] = [_ending(label, cell.eol_age) for label, cell in finished.items()]
     lacks_cells = job.cause.with_running and live and not live.cells
     if (data != job.known_data or lacks_cells) and candidate.model():
         running = {}
@@ -265,7 +292,7 @@ def fit_type(job: FitJob) -> FitResult:
     if (stored := candidate.to_stored()) is None:
         return FitResult(data, problems)
     # A version cannot defend its place with references that the operator has withdrawn.
-    is_withdrawal = job.live and names < job.live.files and not problems
+    is_withdrawal = job.is_spoilt or (job.live and names < job.live.files and not problems)
     errors = errors_on_unseen_cells(candidate, live) if live and not is_withdrawal else None
     span = {"cells": stored[1]["cells"], "still_on_test": len(running)}
     scores = dict(zip(("error", "live_error"), errors or (), strict=False))
@@ -288,7 +315,7 @@ def load_references(address: VersionAddress) -> ReferenceSet:
 
 def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, CellHistory], dict[str, CellHistory]]:
     """The type's finished cells and, if they are asked for, those still on test that have aged enough."""
-    store, limit = BatteryStore(History.read_only(job.history)), LifeLimit(job.section.eol_ah)
+    store, limit = BatteryStore(History.read_only(job.history)), life_limit(job.section)
     records = store.cells()
     present = {record.channel: record for record in records}
     finished, running = {}, {}
@@ -297,11 +324,7 @@ def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, Cel
         is_of_type = record.type == job.section.type and (record.type or record.channel in job.is_learning)
         if not is_of_type or (is_present and record.eol_cycle is None and not job.cause.with_running):
             continue
-        if record.cutoff_v == job.settings.cutoff_v:
-            history = store.trend(record)
-        else:
-            history = trend([each.cycle for each in remeasured(store.cycles(record), job.settings)])
-        history = history.limited(limit)
+        history = CellSource(job.history, record, job.settings, limit)()
         # A paused channel teaches nothing new, unless the retraining was asked of that very channel.
         is_asked = job.cause.with_running and record.channel == job.cause.channel
         if not (job.is_learning.get(record.channel, True) or is_asked or (live and live.has_seen(history))):
@@ -312,6 +335,10 @@ def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, Cel
         elif job.cause.with_running and AgedCell.of(history):
             running[record.label] = history
     return finished, running
+
+
+def _ending(label: str, eol_cycle: float | None) -> str:
+    return label if eol_cycle is None else f"{label} at {math.ceil(eol_cycle)}"
 
 
 def _fingerprint(references: list[CellHistory], finished: list[str]) -> str:

@@ -21,9 +21,9 @@ from daemon.files.cells import read_cycle_table, read_reference
 from daemon.pipelines.battery.cell import CellOnTest
 from daemon.pipelines.battery.discharges import DischargeTracker
 from daemon.pipelines.battery.forecasts import ForecastQueue
-from daemon.pipelines.battery.kind import BatteryStatus, ImportHistory, NewCell
+from daemon.pipelines.battery.kind import BatteryStatus, ImportHistory, NewCell, UndoSwap
 from daemon.pipelines.battery.learning import CellTypeModel, TypeChannel
-from daemon.pipelines.battery.store import BatteryStore, CellRecord, library_folder
+from daemon.pipelines.battery.store import BatteryStore, CellRecord, library_folder, life_limit
 from drivers.reading import Instant, Readings
 from models.cycles.cycle import CycleSettings
 from models.cycles.history import CellHistory
@@ -41,7 +41,8 @@ class BatteryPipeline(Pipeline):
         self.section = section = config.batteries[self.name]
         self.settings = CycleSettings(section.cutoff_v, section.window_v, section.discharge_sign)
         self._reporter = Reporter(ports, f"batteries/{self.name}")
-        self._cell = CellOnTest(record, self.settings, BatteryStore(ports.history), self._reporter)
+        store, limit = BatteryStore(ports.history), life_limit(section)
+        self._cell = CellOnTest(record, self.settings, limit, store, self._reporter, model.end_changed)
         self.forecasts = ForecastQueue(self._cell, section, model, self._reporter, ports)
         self._discharges = DischargeTracker(config, ports, self._reporter, self._cell, self.forecasts.after_cycles)
         self.devices, self._is_closed = self._discharges.devices, False
@@ -60,6 +61,8 @@ class BatteryPipeline(Pipeline):
         match command:
             case NewCell(cell_id=cell_id):
                 return self._new_cell(cell_id)
+            case UndoSwap():
+                return self._undo_swap()
             case ImportHistory(file=file):
                 return self._import_history(Path(file))
             case Retrain():
@@ -68,16 +71,16 @@ class BatteryPipeline(Pipeline):
         return self.model.execute(command, self.name)
 
     def status(self) -> list[BatteryStatus]:
-        cycles, fields = self._cell.cycles, self.forecasts.fields()
-        fields["cycle"] = fields["age"] = self._cell.history.last_cycle
+        summary, fields = self._cell.summary, self.forecasts.fields()
+        fields["cycle"] = fields["age"] = summary.last.cycle if summary.last else 0
         status = BatteryStatus(
             **fields,
             name=self.name,
             type=self.section.type,
             activity=self._discharges.activity(self._ports.now().mono),
-            last_cycle_wall=self._cell.last_wall,
-            last_cycle_reason=cycles.last.reason if cycles.last else None,
-            eol_ah=self.section.eol_ah,
+            last_cycle_wall=summary.last_wall,
+            last_cycle_reason=summary.last_reason,
+            eol_ah=summary.threshold,
             pinned=self.model.slot.pinned,
             learning=self.model.is_learning(self.name),
             misses=self.model.progress.misses,
@@ -87,16 +90,14 @@ class BatteryPipeline(Pipeline):
 
     def chart(self) -> Chart:
         """Capacities are those of the trend: after a lasting change of rate or temperature they are rescaled."""
-        history = self._cell.history
-        shown = np.unique(np.linspace(0, len(history.cycle) - 1, min(len(history.cycle), _CHART_POINTS)).astype(int))
+        history = self._cell.history()
+        shown = np.unique(np.linspace(0, len(history) - 1, min(len(history), _CHART_POINTS)).astype(int))
         dots = {"history": shown[history.valid[shown]], "invalid": shown[~history.valid[shown]]}
-        lines = {
-            role: ChartLine(history.cycle[at].tolist(), history.capacity_ah[at].tolist()) for role, at in dots.items()
-        }
+        lines = {role: ChartLine(history.age[at].tolist(), history.capacity[at].tolist()) for role, at in dots.items()}
         if band := self.forecasts.latest.forecast.band:
             curves = {"forecast": band.capacity, "low": band.low, "high": band.high}
             lines |= {role: ChartLine(band.age.tolist(), curve.tolist()) for role, curve in curves.items()}
-        return Chart(unit="Ah", by_time=False, lines=lines, threshold=self.section.eol_ah)
+        return Chart(unit="Ah", by_time=False, lines=lines, threshold=history.threshold)
 
     def close(self) -> None:
         self._discharges.save()
@@ -115,6 +116,17 @@ class BatteryPipeline(Pipeline):
         self.forecasts.publish(self._ports.now())
         message = f"{self._cell.record.cell_id} starts at cycle 1, and the history of {old.cell_id} is kept"
         self._reporter.event("new cell", message)
+        return message
+
+    def _undo_swap(self) -> str:
+        mistaken, now = self._cell.undo_swap(self._ports.now()), self._ports.now()
+        cell = self._cell.record
+        if mistaken.eol_cycle is not None:
+            self.model.end_changed(mistaken._replace(eol_cycle=None), mistaken.eol_cycle)
+        self.forecasts.after_cycles(now, None)
+        self.model.end_changed(cell._replace(eol_cycle=None), None)  # it was a reference as a cell taken off test
+        message = f"the cycles of {mistaken.cell_id} go on from those of {cell.cell_id}, as one cell"
+        self._reporter.event("swap undone", message)
         return message
 
     def _import_history(self, path: Path) -> str:
@@ -138,13 +150,13 @@ class BatteryPipeline(Pipeline):
 
     def _import(self, path: Path, earlier: CellHistory) -> str:
         try:
-            self._cell.import_earlier(earlier)
+            self._cell.import_earlier(earlier.measured)
         except (InputError, ModelError) as error:
             raise InputError(f"cannot import {path}: {error}") from error
         self.forecasts.clear("no forecast has been made since the import")
         self.forecasts.ask(self._ports.now())
-        now_at = self._cell.history.last_cycle
-        message = f"{len(earlier.cycle)} earlier cycles were imported; the cell is now at cycle {now_at}"
+        now_at = int(self._cell.source().last_cycle)
+        message = f"{len(earlier)} earlier cycles were imported; the cell is now at cycle {now_at}"
         self._reporter.event("history imported", message)
         return message
 

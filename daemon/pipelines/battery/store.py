@@ -1,35 +1,43 @@
 """The battery tables of the history. No retention limit touches cells or cycles."""
 
-from collections.abc import Sequence
+import math
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgspec
+import numpy as np
 
 from config.battery import Battery
 from daemon.core.pipeline import Export
 from daemon.storage.history import History
-from models.cycles.accounting import StoredCycle
-from models.cycles.cycle import Cycle, CycleSettings, DischargeCurve
-from models.cycles.history import CellHistory, history_of
-from models.cycles.judging import ESTABLISHED_CYCLES
+from models.arrays import Floats
+from models.cycles.accounting import AT, FIELDS, measurements_of, remeasured, row_of
+from models.cycles.cycle import CycleSettings, DischargeCurve
+from models.cycles.history import CellHistory, LifeLimit, judge_one
+from models.cycles.importing import joins_up
+from models.cycles.measurements import CYCLE_COLUMNS
 
-# The bulky part of a cycle has its own table, so that reading a trend touches few pages.
-_TABLES = """
+# `measured` is a cycle's row of FIELDS, as little-endian doubles. The curve is bulky, and has a table of its own,
+# so that reading a history touches few pages.
+TABLES = """
 CREATE TABLE IF NOT EXISTS battery_cells (
     channel TEXT, serial INTEGER, cell_id TEXT, type TEXT, cutoff_v REAL, high_v REAL, low_v REAL, eol_cycle INTEGER,
     PRIMARY KEY (channel, serial));
 CREATE TABLE IF NOT EXISTS battery_cycles (
     channel TEXT, serial INTEGER, cycle INTEGER, wall REAL, capacity_ah REAL, window_time_s REAL, valid INTEGER,
-    reason TEXT, current_a REAL, temperature_c REAL, missed_before INTEGER, trend_ah REAL, trend_window_s REAL,
+    reason TEXT, current_a REAL, temperature_c REAL, missed_before INTEGER, measured BLOB,
     PRIMARY KEY (channel, serial, cycle));
 CREATE TABLE IF NOT EXISTS battery_details (
-    channel TEXT, serial INTEGER, cycle INTEGER, record BLOB, curve BLOB, PRIMARY KEY (channel, serial, cycle));
+    channel TEXT, serial INTEGER, cycle INTEGER, curve BLOB, PRIMARY KEY (channel, serial, cycle));
 CREATE TABLE IF NOT EXISTS battery_misses (
     wall REAL, channel TEXT, cell_id TEXT, cycle INTEGER, expected_ah REAL, capacity_ah REAL, model_version INTEGER)
 """
 _OF_CELL = "channel = ? AND serial = ?"
 _CYCLE_TABLES = "battery_cycles", "battery_details"
+_ROW_BYTES = 8 * len(FIELDS)
+_READABLE = "capacity_ah", "window_time_s", "valid", "reason", "current_a", "temperature_c", "missed_before"
 
 
 class CellRecord(NamedTuple):
@@ -56,12 +64,63 @@ class CellRecord(NamedTuple):
         return (self.cutoff_v, self.high_v, self.low_v) == (settings.cutoff_v, *settings.window_v)
 
 
+class StoredCycles(NamedTuple):
+    """Cycles in the order of their numbers. Where the curves were not read, there are none."""
+
+    rows: Floats  # of FIELDS
+    curves: list[DischargeCurve | None]
+
+    @classmethod
+    def none(cls) -> "StoredCycles":
+        return cls(np.empty((0, len(FIELDS))), [])
+
+    def since(self, cycle: float) -> "StoredCycles":
+        start = int(self.rows[:, AT["cycle"]].searchsorted(cycle))
+        return StoredCycles(self.rows[start:], self.curves[start:])
+
+    def overlaid(self, later: "StoredCycles") -> "StoredCycles":
+        """With `later` in the place of the cycles from its first on."""
+        kept = int(self.rows[:, AT["cycle"]].searchsorted(later.rows[0, AT["cycle"]] if len(later.rows) else math.inf))
+        curves = self.curves[:kept] + later.curves if len(self.curves) == len(self.rows) else []
+        return StoredCycles(np.concatenate((self.rows[:kept], later.rows)), curves)
+
+    def remeasured(self, settings: CycleSettings) -> "StoredCycles":
+        """To new settings. Imported cycles that no longer join up with the others leave the trend."""
+        rows = np.reshape([remeasured(*each, settings) for each in zip(*self, strict=True)], self.rows.shape)
+        if not joins_up(rows, settings.cutoff_v):
+            imported = np.isnan(rows[:, AT["wall"]])
+            rows[imported, AT["valid"]], rows[imported, AT["window_time_s"]] = 0, np.nan
+        return StoredCycles(rows, self.curves)
+
+
+class CellSource(NamedTuple):
+    """Where another process finds a cell's history, as it stood at one cycle. It is small, however long that is."""
+
+    path: Path
+    record: CellRecord
+    settings: CycleSettings
+    limit: LifeLimit
+    unsaved: StoredCycles = StoredCycles.none()
+    is_whole: bool = False  # whether nothing on the disk belongs to it
+    last_cycle: float = math.inf
+
+    def __call__(self) -> CellHistory:
+        stored = StoredCycles.none()
+        if not self.is_whole:
+            stored = BatteryStore(History.read_only(self.path)).cycles(self.record, with_curves=True)
+        if self.record.cutoff_v != self.settings.cutoff_v:
+            stored = stored.remeasured(self.settings)
+        rows, curves = stored.overlaid(self.unsaved)
+        count = int(rows[:, AT["cycle"]].searchsorted(self.last_cycle, "right"))
+        return judge_one(measurements_of(rows[:count], self.settings.cutoff_v, curves[:count]), self.limit)
+
+
 class BatteryStore:
     def __init__(self, history: History) -> None:
         self.history = history
 
     def create(self) -> None:
-        self.history.create(_TABLES)
+        self.history.create(TABLES)
         self.history.expire("battery_misses", "wall")
 
     def cells(self, channel: str | None = None) -> list[CellRecord]:
@@ -70,86 +129,100 @@ class BatteryStore:
             map(CellRecord._make, self.history.query(f"SELECT * FROM battery_cells {where} ORDER BY 1, 2", params))
         )
 
-    def trend(self, cell: CellRecord) -> CellHistory:
-        sql = f"SELECT cycle, trend_ah, trend_window_s, valid FROM battery_cycles WHERE {_OF_CELL} ORDER BY cycle"
-        return history_of(self.history.query(sql, cell.key))
+    def cycles(self, cell: CellRecord, with_curves: bool = False, since: float = 0) -> StoredCycles:
+        where, params = f"WHERE {_OF_CELL} AND cycle >= ? ORDER BY cycle", (*cell.key, since)
+        packed = [each for (each,) in self.history.query(f"SELECT measured FROM battery_cycles {where}", params)]
+        if damaged := [at for at, each in enumerate(packed) if type(each) is not bytes or len(each) != _ROW_BYTES]:
+            # Such a cycle still counts, though it cannot be measured again.
+            names = "cycle", "wall", "capacity_ah", "window_time_s", "valid", "missed_before"
+            readable = self.history.query(f"SELECT {', '.join(names)} FROM battery_cycles {where}", params)
+            for at in damaged:
+                packed[at] = packed_row(row_of(**dict(zip(names, readable[at], strict=True))))
+        rows = np.frombuffer(bytearray().join(packed), "<f8").reshape(-1, len(FIELDS))
+        if not with_curves:
+            return StoredCycles(rows, [])
+        curves = dict(self.history.query(f"SELECT cycle, curve FROM battery_details {where}", params))
+        return StoredCycles(rows, [_curve_in(curves.get(cycle)) for cycle in rows[:, AT["cycle"]].tolist()])
 
-    def recent(self, cell: CellRecord) -> list[StoredCycle]:
-        """The last cycles and the last valid ones: what a judge needs to go on."""
-        last = f"SELECT cycle FROM battery_cycles WHERE {_OF_CELL} {{}} ORDER BY cycle DESC LIMIT {ESTABLISHED_CYCLES}"
-        which = f"AND cycle IN (SELECT * FROM ({last.format('')}) UNION SELECT * FROM ({last.format('AND valid')}))"
-        return self._cycles("NULL", which, cell.key * 3)
-
-    def cycles(self, cell: CellRecord) -> list[StoredCycle]:
-        return self._cycles("curve", "", cell.key)
+    def validity(self, cell: CellRecord) -> list[bool]:
+        sql = f"SELECT valid FROM battery_cycles WHERE {_OF_CELL} ORDER BY cycle"
+        return [bool(valid) for (valid,) in self.history.query(sql, cell.key)]
 
     def put_cell(self, cell: CellRecord) -> None:
         self.history.write("REPLACE INTO battery_cells VALUES (?, ?, ?, ?, ?, ?, ?, ?)", cell, urgent=True)
 
-    def put_cycle(self, cell: CellRecord, stored: StoredCycle) -> None:
-        cycle, curve, wall = stored
-        key = *cell.key, cycle.cycle
-        measured = cycle.capacity_ah, cycle.window_time_s, cycle.valid, cycle.reason, cycle.current_a
-        row = *key, wall, *measured, cycle.temperature_c, cycle.missed_before, cycle.trend_ah, cycle.trend_window_s
-        details = *key, msgspec.msgpack.encode(cycle), curve and curve.to_bytes()
-        self.history.write(f"REPLACE INTO battery_cycles VALUES ({', '.join('?' * len(row))})", row, urgent=True)
-        self.history.write("REPLACE INTO battery_details VALUES (?, ?, ?, ?, ?)", details, urgent=True)
+    def remove_cell(self, cell: CellRecord) -> None:
+        self.remove_cycles(cell)
+        self.history.write(f"DELETE FROM battery_cells WHERE {_OF_CELL}", cell.key, urgent=True)
 
-    def revise_cycle(self, cell: CellRecord, cycle: Cycle) -> None:
-        where, key = f"WHERE {_OF_CELL} AND cycle = ?", (*cell.key, cycle.cycle)
-        verdict = cycle.valid, cycle.reason, cycle.trend_ah, cycle.trend_window_s
-        columns = "valid = ?, reason = ?, trend_ah = ?, trend_window_s = ?"
-        self.history.write(f"UPDATE battery_cycles SET {columns} {where}", (*verdict, *key), urgent=True)
-        record = msgspec.msgpack.encode(cycle)
-        self.history.write(f"UPDATE battery_details SET record = ? {where}", (record, *key), urgent=True)
+    def put(self, cell: CellRecord, history: CellHistory, cycles: StoredCycles, first: int = 0) -> None:
+        """`cycles` are the rows of `history` from `first` on."""
+        for at, (row, curve) in enumerate(zip(*cycles, strict=True), first):
+            judged, wall = history.row(at), row.item(AT["wall"])
+            key = *cell.key, judged["cycle"]
+            values = *key, None if math.isnan(wall) else wall, *(judged[name] for name in _READABLE), packed_row(row)
+            self.history.write(
+                f"REPLACE INTO battery_cycles VALUES (?{', ?' * (len(values) - 1)})", values, urgent=True
+            )
+            details = *key, curve and curve.to_bytes()
+            self.history.write("REPLACE INTO battery_details VALUES (?, ?, ?, ?)", details, urgent=True)
 
-    def move_cycles(self, old: CellRecord, new: CellRecord, first: int) -> None:
-        """Give `new` the cycles of `old` from `first` on, numbered from 1."""
+    def revise(self, cell: CellRecord, history: CellHistory, rows: Iterable[int]) -> None:
+        sql = f"UPDATE battery_cycles SET valid = ?, reason = ? WHERE {_OF_CELL} AND cycle = ?"
+        for row in rows:
+            values = bool(history.valid[row]), history.reason(row), *cell.key, int(history.age[row])
+            self.history.write(sql, values, urgent=True)
+
+    def remove_cycles(self, cell: CellRecord, since: float = 0) -> None:
         for table in _CYCLE_TABLES:
-            sql = f"UPDATE {table} SET serial = ?, cycle = cycle - ? WHERE {_OF_CELL} AND cycle >= ?"
-            self.history.write(sql, (new.serial, first - 1, *old.key, first), urgent=True)
+            self.history.write(f"DELETE FROM {table} WHERE {_OF_CELL} AND cycle >= ?", (*cell.key, since), urgent=True)
 
-    def replace_cycles(self, cell: CellRecord, cycles: Sequence[StoredCycle]) -> None:
-        for table in _CYCLE_TABLES:
-            self.history.write(f"DELETE FROM {table} WHERE {_OF_CELL}", cell.key, urgent=True)
-        for stored in cycles:
-            self.put_cycle(cell, stored)
-
-    def log_miss(self, cell: CellRecord, cycle: Cycle, expected_ah: float, version: int | None, wall: float) -> None:
-        row = wall, cell.channel, cell.cell_id, cycle.cycle, expected_ah, cycle.trend_ah, version
+    def log_miss(
+        self, cell: CellRecord, cycle: int, expected_ah: float, trend_ah: float, version: int | None, wall: float
+    ) -> None:
+        row = wall, cell.channel, cell.cell_id, cycle, expected_ah, trend_ah, version
         self.history.write("INSERT INTO battery_misses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
-    def _cycles(self, curve_column: str, which: str, params: tuple[Any, ...]) -> list[StoredCycle]:
-        tables = "battery_cycles LEFT JOIN battery_details USING (channel, serial, cycle)"
-        columns = f"record, {curve_column}, wall, cycle, capacity_ah, window_time_s, valid, reason, trend_ah"
-        sql = f"SELECT {columns} FROM {tables} WHERE {_OF_CELL} {which} ORDER BY cycle"
-        return [_stored_cycle(*row) for row in self.history.query(sql, params)]
+
+def packed_row(row: Floats) -> bytes:
+    return row.astype("<f8").tobytes()
 
 
-def _stored_cycle(record: bytes, curve: bytes | None, wall: float | None, *summary: Any) -> StoredCycle:
-    try:
-        return StoredCycle(
-            msgspec.msgpack.decode(record, type=Cycle), DischargeCurve.from_bytes(curve) if curve else None, wall
-        )
-    except (msgspec.DecodeError, TypeError, ValueError):
-        # The cycle still counts, though it cannot be measured again.
-        number, capacity_ah, window_time_s, valid, reason, trend_ah = summary
-        cycle = Cycle(number, capacity_ah, window_time_s, kind="regular" if valid else "faulty", reason=reason)
-        cycle.capacity_scale, cycle.window_scale = trend_ah / capacity_ah if capacity_ah else 1.0, None
-        return StoredCycle(cycle, None, wall)
+def _curve_in(stored: Any) -> DischargeCurve | None:
+    with suppress(TypeError, ValueError, struct.error):
+        return DischargeCurve.from_bytes(stored)
+    return None
+
+
+def life_limit(section: Battery) -> LifeLimit:
+    return LifeLimit(section.eol_ah, section.eol_pct, section.nominal_ah)
 
 
 def library_folder(state_dir: Path, name: str, section: Battery) -> Path:
     """Channels share a library if their cells are of one type, and are measured and judged alike."""
     cutoff = f"-{section.cutoff_v:g}V" if section.cutoff_v else ""
-    return state_dir / "models" / "battery" / f"{section.type or f'_{name}'}-{section.eol_ah:g}Ah{cutoff}"
+    eol_ah = section.eol_ah or (section.nominal_ah and section.nominal_ah * (section.eol_pct or 0) / 100)
+    end = f"{eol_ah:g}Ah" if eol_ah else f"{section.eol_pct:g}pct"
+    return state_dir / "models" / "battery" / f"{section.type or f'_{name}'}-{end}{cutoff}"
 
 
 def export_cycles(history: History) -> Export:
-    header = "channel cell_id cycle wall capacity_ah window_time_s valid reason current_a temperature_c missed_before"
+    """A history that has yet to be migrated has none of the later columns."""
+    first = "channel", "cell_id", "cycle", "wall", *_READABLE
+    later = [name for name in CYCLE_COLUMNS if name not in first]
+    has_rows = history.query("SELECT 1 FROM pragma_table_info('battery_cycles') WHERE name = 'measured'")
     tables = "battery_cycles JOIN battery_cells USING (channel, serial)"
-    sql = f"SELECT {header.replace(' ', ', ')} FROM {tables} ORDER BY channel, serial, cycle"
-    return header.split(), history.rows(sql)
+    sql = (
+        f"SELECT {', '.join(first)}, {'measured' if has_rows else 'NULL'} FROM {tables} ORDER BY channel, serial, cycle"
+    )
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for *readable, packed in history.rows(sql):
+            is_whole = type(packed) is bytes and len(packed) == _ROW_BYTES
+            values = (np.frombuffer(packed, "<f8") if is_whole else row_of()).tolist()
+            yield *readable, *(None if math.isnan(value := values[AT[name]]) else value for name in later)
+
+    return [*first, *later], rows()
 
 
 def export_misses(history: History) -> Export:

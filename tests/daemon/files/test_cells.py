@@ -20,8 +20,8 @@ from tests.daemon.files.test_samples import EXPORTS
 )
 def test_a_cycle_table_comes_in_order_and_in_ampere_hours(save, content):
     cell = read_cell(save(content), CycleSettings())
-    assert cell.cycle.tolist() == [1, 2]
-    assert cell.capacity_ah == pytest.approx([1.856, 1.846])
+    assert cell.age.tolist() == [1, 2]
+    assert cell.capacity == pytest.approx([1.856, 1.846])
     assert cell.valid.all() and np.isnan(cell.window_time_s).all()
 
 
@@ -48,11 +48,11 @@ def test_a_doubtful_cycle_table_is_refused(save, content, cause):
 
 
 def test_samples_go_through_the_cycle_detector(save):
-    assert read_cell(save(EXPORTS["maccor in minutes"]), CycleSettings()).capacity_ah == pytest.approx([0.75])
+    assert read_cell(save(EXPORTS["maccor in minutes"]), CycleSettings()).capacity == pytest.approx([0.75])
 
 
 def test_later_cycles_can_be_left_out(save):
-    assert read_cell(save("cycle,capacity_ah\n1,2\n2,2\n3,2\n"), CycleSettings(), last_cycle=2).last_cycle == 2
+    assert read_cell(save("cycle,capacity_ah\n1,2\n2,2\n3,2\n"), CycleSettings(), last_cycle=2).last_age == 2
 
 
 def test_a_folder_gives_its_data_files_by_name(save, tmp_path):
@@ -72,6 +72,6 @@ def test_real_exports_give_the_cyclers_own_capacities(public_data):
         expected[row["file"]][discharge] += float(row["capacity_ah"])
     assert len(expected) == 5
     for name, capacities in expected.items():
-        found = [cycle.capacity_ah for cycle in read_cycles(folder / name, CycleSettings())]
+        found = read_cycles(folder / name, CycleSettings())[0].measured.capacity
         assert found == pytest.approx(list(capacities.values()), rel=0.015), name
-    assert read_cycles(folder / "basytec.txt", CycleSettings()) == []
+    assert not len(read_cycles(folder / "basytec.txt", CycleSettings())[0])

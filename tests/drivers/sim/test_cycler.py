@@ -6,8 +6,8 @@ from daemon.demo.cells import fading_channel, recorded_channel
 from drivers.sim.cell import Sample
 from drivers.sim.cycler import Channel
 from drivers.sim.pace import Pace
-from models.cycles.accounting import find_cycles
 from models.cycles.cycle import CycleSettings, Samples
+from tests.models.cycles.cells import find_cycles
 
 
 def played(channel):

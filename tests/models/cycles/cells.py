@@ -1,9 +1,12 @@
 """A simulated cell on a cycler, whose true charge is known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from models.cycles.accounting import find_cycles
+from models.cycles.accounting import measure_samples
 from models.cycles.cycle import CycleSettings, Samples
+from models.cycles.history import judge_cells
 
 CUTOFF_V = 2.7
 # Open-circuit voltage by state of charge, with a knee near empty.
@@ -59,6 +62,14 @@ class Cycling:
             self.time_s += seconds
             self.charged += per_second * seconds
         return self
+
+
+def find_cycles(chunks, settings):
+    return [SimpleNamespace(**row) for cell in judge_cells(measure_samples(chunks, settings)) for row in cell.rows()]
+
+
+def cells_in(rows, **settings):
+    return judge_cells(measure_samples([Samples(*np.asarray(rows).T)], CycleSettings(**settings)))
 
 
 def cycles_in(rows, **settings):

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from models.cycles.accounting import find_cycles
 from models.cycles.cycle import CycleSettings, Samples
 from models.errors import ModelError
-from tests.models.cycles.cells import CUTOFF_V, Cycling, counter, cycles_in
+from tests.models.cycles.cells import CUTOFF_V, Cycling, counter, cycles_in, find_cycles
 
 TIME, VOLTAGE, CURRENT = range(3)
 
@@ -221,7 +220,7 @@ def test_a_counter_that_contradicts_the_current_is_named():
     rows = three_cycles()
     cycle = with_counter(rows, counter(rows, "cycle") * 1000)[0]
     assert cycle.capacity_ah == pytest.approx(2.0, rel=0.005)
-    assert "counter" in cycle.reason
+    assert cycle.valid and "counter gives 1000.00 times" in cycle.note
 
 
 @pytest.mark.parametrize("settings", [{"window_v": (3.5, 3.8)}, {"cutoff_v": 0.0}, {"cutoff_v": float("nan")}])

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from daemon.files.samples import read_samples
-from models.cycles.accounting import find_cycles
 from models.cycles.cycle import CycleSettings
+from tests.models.cycles.cells import find_cycles
 
 
 @pytest.mark.parametrize("cell", ["B0005", "B0006", "B0007", "B0018"])

@@ -3,17 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from models.cycles.history import end_of_life, regular_capacity
+from models.cycles.history import LifeLimit
 from tests.models.life.curves import EOL_AH, fade, history, window_of
 
 
 def left_out(capacity_ah, window_time_s=None):
     cell = history(capacity_ah, window_time_s)
-    return sorted(set(cell.cycle.tolist()) - set(regular_capacity(cell).cycle.tolist()))
+    return sorted(cell.age[~cell.valid].tolist())
 
 
 def life_of(capacity_ah, **columns):
-    return end_of_life(regular_capacity(history(capacity_ah, **columns)), EOL_AH)
+    return history(capacity_ah, **columns).limited(LifeLimit(EOL_AH)).eol_age
 
 
 @given(st.integers(0, 98), st.integers(1, 2), st.sampled_from([0.05, 0.4, 0.9, 1.06, 3.0]))
@@ -29,8 +29,8 @@ def test_a_run_of_aborted_cycles_that_ends_is_not_the_end_of_life():
     assert [life_of(capacity[:end]) for end in range(66, 100)] == [None] * 34
 
 
-@given(st.integers(3, 30), st.sampled_from([0.5, 0.9, 1.1]))
-def test_a_lasting_step_is_kept_from_its_third_cycle(length, factor):
+@given(st.integers(6, 30), st.sampled_from([0.5, 0.9, 1.1]))
+def test_a_lasting_step_is_kept_from_its_sixth_cycle(length, factor):
     capacity = fade(500, 100)
     capacity[-length:] *= factor
     assert left_out(capacity) == []

@@ -11,6 +11,7 @@ from daemon.pipelines.battery.discharges import ChannelState
 from daemon.pipelines.battery.kind import CycleMessage, RulMessage
 from daemon.pipelines.battery.store import BatteryStore, export_cycles
 from daemon.storage.history import FILE_NAME
+from models.cycles.accounting import discharge_in
 from tests.daemon.pipelines.battery.lab import about
 from tests.models.cycles.cells import Cycling, counter, cycles_in, fade
 
@@ -244,7 +245,8 @@ def test_a_stuck_instrument_clock_is_reported(lab):
     [
         "UPDATE state SET value = x'c1'",
         "DELETE FROM state",
-        "UPDATE battery_details SET record = x'c1'",
+        "UPDATE battery_cycles SET measured = x'c1'",
+        "UPDATE battery_details SET curve = x'c1'",
         "DELETE FROM battery_details",
     ],
 )
@@ -271,9 +273,9 @@ def test_rows_state_and_messages_agree_wherever_a_commit_can_fall(lab):
         assert {row["cycle"] for row in exported(lab)} == {cycle.cycle for cycle in lab.cycles()}
         (cell,) = store.cells()
         assert len(lab.events("end of life")) == bool(cell.eol_cycle)
-        for last in store.recent(cell)[-1:]:
+        for last in store.cycles(cell).rows[-1:]:
             saved = lab.engine.ports.state.get("channel a", ChannelState)
-            assert saved.discharge.announced_s == last.cycle.discharge.started_s
+            assert saved.discharge.announced_s == discharge_in(last).started_s
 
     jobs = []
     store = BatteryStore(lab.start(worker=lambda *job: jobs.append(job)).history)

@@ -41,7 +41,7 @@ def test_a_discharge_under_way_goes_to_the_new_cell(lab):
     assert lab.valid_capacities() == about([2.0, 2.0])
 
 
-@pytest.mark.parametrize("new_ah", [2.3, 1.5])
+@pytest.mark.parametrize("new_ah", [2.3, 4.0])
 def test_an_unannounced_swap_never_joins_two_cells(lab, new_ah):
     lab.start().play(cycled([*fade(15), *fade(5, new_ah)])).hold()
     assert len(lab.events("cell swapped")) == 1

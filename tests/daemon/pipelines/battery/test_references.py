@@ -53,6 +53,7 @@ def test_a_file_and_a_channel_give_the_same_cycles_and_forecasts(lab, battery):
     assert [(row["cell_number"], row["cycle"]) for row in filed if not row["valid"]] == [(2, 9)]
     assert lab.cycles()[0].valid
     for live, row in zip(exported(lab), filed, strict=True):
+        assert row.pop("note") is None
         assert live["cell_id"] == f"a-{row.pop('cell_number')}"
         assert {field: live[field] for field in row} == pytest.approx(row | {"valid": int(row["valid"])})
     options = "--cutoff-v", 2.7, "--eol-ah", 1.6, "--reference", earlier
