@@ -44,8 +44,10 @@ class Battery(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.window_v[0] <= self.window_v[1]:
             raise ValueError("window_v: must be [high, low], with high over low")
-        if (self.eol_ah is None) == (self.eol_pct is None):
-            raise ValueError("eol_ah: give either this or eol_pct")
+        if self.eol_ah is None and self.eol_pct is None:
+            raise ValueError("eol_ah: this required key is missing, and so is eol_pct, which may take its place")
+        if self.eol_ah and self.eol_pct:
+            raise ValueError("eol_pct: give this or eol_ah, not both")
         if self.nominal_ah and self.eol_ah and self.nominal_ah <= self.eol_ah:
             raise ValueError("eol_ah: must be under nominal_ah")
 
