@@ -3,19 +3,21 @@
 import socket
 import struct
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks import live, plant
+from benchmarks import plant
 from benchmarks.harness import Row, main
 from drivers.sim.bench import Bench
 from drivers.sim.discharge import RANGES
 from drivers.sim.generator import Generator
 from drivers.sim.ozone import Supply
-from tests.hil.rig import Daemon, free_port
+from tests.hil.rig import Broker, Daemon, free_port
 
 WINDOW_S = float(sys.argv[1]) if __name__ == "__main__" and sys.argv[1:] else 60.0
 SETTLE_S, READ_EVERY_S, WORDS = 3.0, 0.0097, 124  # a period that does not lock onto the polls'
@@ -43,7 +45,8 @@ def read_delays_ms(port: int) -> list[float]:
 
 def measure() -> Iterator[Row]:
     with ExitStack() as stack:
-        folder, broker, _ = stack.enter_context(live.recorded_broker("prognosd/#"))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.callback((broker := Broker(folder).start()).stop)
         cycler = stack.enter_context(Bench(plant.aged_cycler()))
         generators = [Generator(seed, wander=tuple(RANGES)) for seed in range(plant.GENERATORS)]
         supplies = [stack.enter_context(Bench(supply=Supply(generator))) for generator in generators]
