@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from drivers.sim.ozone import Supply
 from tests.hil.rig import Broker, Daemon, free_port
 
 WINDOW_S = float(sys.argv[1]) if __name__ == "__main__" and sys.argv[1:] else 60.0
-SETTLE_S, READ_EVERY_S, WORDS = 3.0, 0.0097, 124  # a period that does not lock onto the polls'
+SETTLE_S, READ_EVERY_S, WORDS = 8.0, 0.0097, 124  # a period that does not lock onto the polls'
 SERVER = """[modbus_server]
 port = {port}
 registers = [
@@ -43,43 +44,51 @@ def read_delays_ms(port: int) -> list[float]:
     return delays
 
 
-def measure() -> Iterator[Row]:
+def large_plant(stack: ExitStack, more: str = "", mqtt: str = "") -> Daemon:
+    """Not started yet, with instruments and a broker of its own."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    stack.callback((broker := Broker(folder).start()).stop)
+    cycler = stack.enter_context(Bench(plant.aged_cycler()))
+    generators = [Generator(seed, wander=tuple(RANGES)) for seed in range(plant.GENERATORS)]
+    supplies = [stack.enter_context(Bench(supply=Supply(generator))) for generator in generators]
+    daemon = Daemon(folder, broker.port, more + plant.plant_sections(folder, cycler, supplies), mqtt)
+    stack.callback(daemon.kill)
+    return daemon
+
+
+def register_read() -> Row:
+    port = free_port()
+    server = SERVER.format(port=port, last=plant.GENERATORS - 1, lives=2 * plant.GENERATORS, cells=plant.CELLS)
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.callback((broker := Broker(folder).start()).stop)
-        cycler = stack.enter_context(Bench(plant.aged_cycler()))
-        generators = [Generator(seed, wander=tuple(RANGES)) for seed in range(plant.GENERATORS)]
-        supplies = [stack.enter_context(Bench(supply=Supply(generator))) for generator in generators]
-        sections = plant.plant_sections(folder, cycler, supplies)
-        daemon = Daemon(folder, broker.port, sections)
-        stack.callback(daemon.kill)
-        plant.give_histories(daemon.start())
-
-        def change_to(more: str, mqtt: str = "") -> None:
-            daemon.configure(more + sections, mqtt)
-            daemon.reload()
-            time.sleep(SETTLE_S)
-
-        port = free_port()
-        change_to(SERVER.format(port=port, last=plant.GENERATORS - 1, lives=2 * plant.GENERATORS, cells=plant.CELLS))
+        plant.give_histories(large_plant(stack, server).start())
+        time.sleep(SETTLE_S)
         median, p99 = np.percentile(read_delays_ms(port), [50, 99])
-        work = f"A read of {WORDS} registers, with {plant.CELLS} cells and {plant.GENERATORS} generators at 1 Hz"
-        yield Row(work, f"median {median:.2f} ms, p99 {p99:.2f} ms", target="p99 5 ms", met=bool(p99 <= 5))
+    work = f"A read of {WORDS} registers, with {plant.CELLS} cells and {plant.GENERATORS} generators at 1 Hz"
+    return Row(work, f"median {median:.2f} ms, p99 {p99:.2f} ms", target="p99 5 ms", met=bool(p99 <= 5))
 
-        # In turns, and by the median, since a window in which every cell ends a cycle costs more.
-        setups = [("", "enabled = false"), ("", ""), ('[mqtt.sparkplug]\ngroup = "plant"\n', "")]
-        shares, turns = np.zeros((3, len(setups))), 3
-        for turn in range(turns):
-            for index, setup in enumerate(setups):
-                change_to(*setup)
-                before_s = own_cpu_s(daemon.process.pid)
-                time.sleep(WINDOW_S / turns)
-                shares[turn, index] = (own_cpu_s(daemon.process.pid) - before_s) / (WINDOW_S / turns)
-        assert not daemon.status()["faults"], daemon.status()["faults"]
-    neither, json_only, both = np.median(shares, axis=0)
-    added = (both - json_only) / (json_only - neither)
-    shown = f"{both - json_only:.2%} of a core, to their {json_only - neither:.2%}: {added:.0%} more"
-    yield Row("CPU that Sparkplug adds to the JSON topics there", shown, target="50%", met=bool(added <= 0.5))
+
+def sparkplug_cpu() -> Row:
+    """Three equal plants side by side, since what a plant costs changes along its cells' cycles."""
+    setups = ("", "enabled = false"), ("", ""), ('[mqtt.sparkplug]\ngroup = "plant"\n', "")
+    with ExitStack() as stack:
+        daemons = [large_plant(stack, *setup) for setup in setups]
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(Daemon.start, daemons))
+        time.sleep(SETTLE_S)
+        before_s = np.array([own_cpu_s(daemon.process.pid) for daemon in daemons])
+        time.sleep(WINDOW_S)
+        neither, json_only, both = ([own_cpu_s(daemon.process.pid) for daemon in daemons] - before_s) / WINDOW_S
+        assert not any(daemon.status()["faults"] for daemon in daemons)
+    topics, added = json_only - neither, both - json_only
+    shown = f"{added:.2%} of a core, to their {topics:.2%} and the rest's {neither:.2%}"
+    return Row(
+        "CPU that Sparkplug adds to the JSON topics there", shown, target="half", met=bool(0 < added <= topics / 2)
+    )
+
+
+def measure() -> Iterator[Row]:
+    yield register_read()
+    yield sparkplug_cpu()
 
 
 def own_cpu_s(pid: int) -> float:
