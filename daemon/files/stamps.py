@@ -5,6 +5,7 @@ import math
 from array import array
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import repeat
 from operator import sub
 
@@ -36,7 +37,7 @@ class Stamps:
             zoned = stamp.tzinfo is not None
             seconds = (stamp - (_UTC_EPOCH if zoned else _EPOCH)).total_seconds()
         except ValueError:
-            date, seconds, zoned = ("", math.nan, None) if is_missing(cell) else split_stamp(cell)
+            date, seconds, zoned = ("", math.nan, None) if ":" not in cell and is_missing(cell) else _split(cell)
         if zoned:
             self.has_zone = True
         elif zoned is not None:
@@ -69,6 +70,23 @@ class Stamps:
         days = min(([each[form] for each in readings] for form in forms), key=lambda each: np.ptp(each or [0]))
         result: Floats = np.array([0.0, *days])[np.asarray(self._date_numbers)] + np.asarray(self._seconds)
         return result
+
+
+def _split(cell: str) -> tuple[str, float, bool]:
+    """As `split_stamp`. A log repeats its hours, and the minutes and seconds in them, so each is worked out once."""
+    hour, _, rest = cell.partition(":")
+    if "M" in rest or "m" in rest:  # 12 AM comes before 1 AM
+        hour, rest = f"{hour}:00{rest.rstrip()[-2:]}", rest.rstrip()[:-2]
+    else:
+        hour += ":00"
+    try:
+        (date, start, _), (_, seconds, zoned) = _split_part(hour), _split_part(f"1970-01-01 0:{rest}")
+    except ValueError:
+        return split_stamp(cell)
+    return date, start + seconds, zoned
+
+
+_split_part = lru_cache(maxsize=1 << 14)(split_stamp)
 
 
 def seconds_of_numbers(numbers: Floats, unit_s: float | None = None) -> tuple[Floats, bool]:
