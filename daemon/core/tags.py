@@ -97,6 +97,8 @@ def _flat_type(members: list[Any]) -> type | None:
     first = members[0]
     if isinstance(first, inspect.LiteralType):
         return type(first.values[0])
+    if isinstance(first, inspect.EnumType) and issubclass(first.cls, str):
+        return str
     if isinstance(first, inspect.CollectionType):
         return str if _flat_type(_members(first.item_type)) is str else None
     kinds = {_PLAIN_TYPES.get(type(member)) for member in members}
