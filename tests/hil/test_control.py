@@ -7,6 +7,7 @@ from drivers.sim.bench import Bench
 from drivers.sim.discharge import NOMINAL, concentration
 from drivers.sim.generator import Generator
 from drivers.sim.ozone import Supply
+from drivers.sim.plc import Plc
 from drivers.sim.sections import link_section, ozone_sections
 from models.library import Library
 from models.softsensor.stored import save_model
@@ -108,3 +109,32 @@ def test_an_operators_move_stops_every_write_across_a_kill_until_a_resume_comman
 
     subscriber.publish("commands", {"id": "2", "command": "resume_control", "name": "gen1"})
     wait_until(lambda: plant.ozone == pytest.approx(160, rel=0.01), 60, "the new target")
+
+
+def test_it_shares_the_plant_with_a_plc(bench, subscriber, start):
+    plant = bench.supply.generator
+    plc = plant.plc = Plc(145, watchdog_s=100, fall_back=4.3)
+    shared = 'permit = "psu.permit"\nresume = "psu.resume"\ntarget = "psu.target"\ntarget_range = [100, 200]'
+    daemon = start(f'mode = "write"\n{shared}\nguards = [{{ point = "psu.dew_point", max = -60 }}]')
+
+    def reaches(phase, target=None):
+        subscriber.wait_for(ADVICE, lambda advice: advice["phase"] == phase, after=len(subscriber.payloads(ADVICE)))
+        if target:
+            wait_until(lambda: plant.ozone == pytest.approx(target, rel=0.01), 60, f"a concentration of {target}")
+
+    reaches("controlling", 145)
+    plant.analyser.flagged = True
+    reaches("riding_through")
+    assert plant.watch(150) == pytest.approx(145, rel=0.02) and plc.in_charge == "remote"
+    plant.analyser.flagged, plc.local = False, 4.1
+    reaches("standing_by")
+    plc.target, plc.local = 155, None
+    reaches("controlling", 155)
+    assert max(plant.record) < 1.02 * 155
+    assert "control held" not in [event["kind"] for event in subscriber.payloads("events")]
+
+    plant.inputs["voltage"] = 4.2
+    reaches("yielding")
+    plc.resume = True
+    reaches("controlling", 155)
+    assert daemon.stop() == 0

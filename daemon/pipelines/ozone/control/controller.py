@@ -62,7 +62,8 @@ class Controller:
         saved, mono = SavedControl(ports.state, reporter.source), ports.now().mono
         releases = (point.partition(".")[0] for point in (first_point, control.permit, section.running) if point)
         permit_s = max(ports.latest.valid_for_s[device] for device in releases)
-        self._handover = Handover(control, reporter, saved, mono, self._longest_gap_s, permit_s)
+        lapse_s = self._longest_gap_s + ports.latest.valid_for_s[self._pacing_device]
+        self._handover = Handover(control, reporter, saved, mono, lapse_s, permit_s)
         self._target = Target(config, section, ports.latest, reporter, saved)
         self._advice = self._new_advice(NOT_READ, mono, reason=NOT_READ)
 

@@ -12,12 +12,12 @@ _BEATS_TO_BE_HEARD = 2  # the first may equal what the register already held
 
 class Handover:
     def __init__(
-        self, control: Control, reporter: Reporter, saved: SavedControl, mono: float, gap_s: float, permit_s: float
+        self, control: Control, reporter: Reporter, saved: SavedControl, mono: float, lapse_s: float, permit_s: float
     ) -> None:
-        """`gap_s` is the longest time between turns, and `permit_s` that which the plant's release may take to show."""
+        """After `lapse_s` with no turn the heartbeat has stopped. A release may take `permit_s` to be read."""
         self._control, self._reporter, self._saved = control, reporter, saved
         self._is_shared = bool(control.permit or control.heartbeat)
-        self._gap_s, self._yield_s = gap_s, permit_s if self._is_shared else 0.0
+        self._lapse_s, self._yield_s = lapse_s, permit_s if self._is_shared else 0.0
         self.phase = Phase.WAITING if saved.state.hold else Phase.HOLDING
         self._since = self._moved_mono = mono  # what moved before the start is not known
         self._beats, self._turn_mono = 0, -math.inf
@@ -79,7 +79,7 @@ class Handover:
             self._saved.update(hold=None)
 
     def _is_beating(self, mono: float) -> bool:
-        return self.phase in BEATING and mono - self._turn_mono <= 2 * self._gap_s
+        return self.phase in BEATING and mono - self._turn_mono <= self._lapse_s
 
     def _is_heard(self, mono: float) -> bool:
         """Whether the PLC has had a period in which to act on the heartbeat."""
