@@ -112,10 +112,10 @@ def pairwise_slope(age: Floats, logs: Floats) -> float:
 def direction(measured: CellMeasurements, row: int, before: int) -> tuple[bool, bool]:
     """Whether the change from `before` to `row` could raise the same cell's capacity, and whether it could lower it."""
     new, old = DischargeColumns(measured, row), DischargeColumns(measured, before)
-    rate, warmer_k = abs(new.current_a / old.current_a), new.temperature_c - old.temperature_c
-    if not (rate > CURRENT_RATIO or rate < 1 / CURRENT_RATIO or abs(warmer_k) > TEMPERATURE_K):
-        return True, True  # the voltage range changed
-    return bool(rate < 1 or warmer_k > TEMPERATURE_K), bool(rate > 1 or warmer_k < -TEMPERATURE_K)
+    new_a, old_a, warmer_k = abs(new.current_a), abs(old.current_a), new.temperature_c - old.temperature_c
+    gentler = bool(old_a > CURRENT_RATIO * new_a or warmer_k > TEMPERATURE_K)
+    harsher = bool(new_a > CURRENT_RATIO * old_a or warmer_k < -TEMPERATURE_K)
+    return gentler or not harsher, harsher or not gentler  # with neither, it is the voltage range that changed
 
 
 def described(measured: CellMeasurements, row: int, offset: float) -> ConditionChange:

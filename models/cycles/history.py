@@ -86,7 +86,7 @@ class CellHistory:
     def is_sparse(self) -> bool:
         """Whether the measurements are check-ups, with unmeasured ageing between them."""
         steps = np.diff(self.age)
-        return bool(steps.any() and middle(steps[steps > 0]) > CONFIRMING_CYCLES * self.measured.cycle_length)
+        return bool(steps.any() and middle(steps[steps > 0]) > (CONFIRMING_CYCLES + 0.5) * self.measured.cycle_length)
 
     @cached_property
     def first_capacity(self) -> float | None:
@@ -132,7 +132,7 @@ class CellHistory:
         row %= len(self)
         values, usual = (self._values(each) for each in (row, row if self.usual is None else self.usual[row]))
         last = self._last_valid[row]
-        jump = self.capacity[row] / self.capacity[last] - 1
+        jump = self.capacity[row] / self.capacity[last] - 1 if self.valid[last] else math.nan
         has_usual = usual.get("end_v") != values.get("end_v")
         return REASONS[Verdict(self.verdict[row])].format(
             **values,

@@ -81,7 +81,7 @@ class CellMeasurements:
         """Roughly what one cycle adds to the age, which tells cycling from check-ups."""
         if self.age_unit == "Ah" and self.capacity_unit == "Ah" and (self.capacity > 0).any():
             return 2 * float(np.nanmax(self.capacity))
-        return 24.0 if self.age_unit == "hours" else 1.0
+        return {"hours": 8.0, "days": 1 / 3}.get(self.age_unit, 1.0)
 
     def until(self, age: float) -> "CellMeasurements":
         return self[: int(self.age.searchsorted(age, side="right"))]

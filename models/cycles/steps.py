@@ -91,17 +91,27 @@ class CapacitySteps:
                 left = away + sign * min(change - slope * self._span[later], abs(2 * change))
             else:  # with a step at most cycles, no fade can be seen
                 left = sign * (level[later] - level[start] - slope * (age[later] - age[start]))
-            if left < _LEFT * furthest and sign * change < 0:
+            # A single odd cycle ends no long excursion.
+            holds = (
+                later - at < LASTING_CYCLES
+                or (sign * (level[later : later + 3] - level[later]) < abs(change) / 2).all()
+            )
+            if left < _LEFT * furthest and sign * change < 0 and holds:
                 back = later
                 break
             if abs(size[later]) > self._least:
                 away, furthest, count = left, max(furthest, left), count + 1
         # A dip may also end by degrees. A rise that wears off so is a real recovery, as after a rest.
         depth = level[start] - level[at:back]
-        if sign < 0 and (near := np.flatnonzero(depth < _LEFT * depth[0])).size:
+        if sign < 0 and (near := np.flatnonzero(_held(depth, np.maximum) < _LEFT * depth[0])).size:
             back, left = at + int(near[0]), depth[near[0]]
-        # A far larger step, long after, is another matter.
-        if back == len(level) or (back - at > LASTING_CYCLES and -left > max(furthest / 2, RECOVERY)):
+        if back == len(level):
+            return None
+        # Over a long stretch, two steps may be unrelated: unlike in size, small beside the fade, or the first a
+        # recovery or the end of formation.
+        is_unlike, is_small = -left > max(furthest / 2, RECOVERY), level[start] - level[back] > furthest + self._least
+        is_explained = len(self._before(at)) < LASTING_CYCLES or (sign > 0 and furthest < _WARMER)
+        if back - at > LASTING_CYCLES and (is_unlike or is_small or is_explained):
             return None
         size[back] = sign * left
         return back
@@ -112,11 +122,12 @@ class CapacitySteps:
             return Verdict.CUT_SHORT
         if (beyond := beyond - _FASTEST_FADE * self._unmeasured[at]) < 0 or self._ends_formation(at):
             return Verdict.VALID
-        if self.verdict[at - 1] == Verdict.VALID and beyond < -_STEEPENING * self._change[at - 1]:
+        is_first = self.verdict[at - 1] == Verdict.VALID
+        if is_first and beyond < -_STEEPENING * self._change[at - 1]:
             return Verdict.VALID
         # Without samples, a few aborted cycles look the same, unless the capacity goes on plunging.
         count = len(after) + 1
-        if self._is_whole(at) or (after < -self._least).all():
+        if self._is_whole(at) or (is_first and (after < -self._least).all()):
             needed = CONFIRMING_CYCLES
         else:
             needed = LEAST_CYCLES if (after > self._least).any() else LASTING_CYCLES + 1
@@ -129,9 +140,14 @@ class CapacitySteps:
             return Verdict.UNCONFIRMED
         old, first = self._level[self._before(at)], DischargeColumns(self._measured, int(self._rows[at]))
         most = RECOVERY if np.isfinite(first.temperature_c) and self._unmeasured[at] < LASTING_CYCLES else _WARMER
-        is_settled = len(old) >= LEAST_CYCLES and old[-1] < old[0] + self._least
-        if is_settled and new.min() - old[-LEAST_CYCLES:].max() > (most if np.isfinite(first.current_a) else _SLOWER):
-            self.swap = at if self._may_swap and first.same_cell != 1 else None
+        rise = new.min() - old[-CONFIRMING_CYCLES:].max()
+        # To regain a level that it held well into its life, the cell need only have come out of a dip.
+        is_new_level = new.min() > old[len(old) // 3 :].max() + self._least / 8
+        is_unexplained = is_new_level and rise > (most if np.isfinite(first.current_a) else _SLOWER)
+        # Nor is the end of an activation a swap. Samples show a cell at work; a table must show it fading.
+        was_active = old[-1] < old[0] + self._least * (1 if self._is_whole(at) else -0.5)
+        if is_unexplained and was_active and len(old) >= LEAST_CYCLES and self._may_swap and first.same_cell != 1:
+            self.swap = at
         return Verdict.VALID
 
     def _ends_formation(self, at: int) -> bool:
@@ -143,7 +159,7 @@ class CapacitySteps:
         valid = self._before(len(self._level))
         if len(level := self._level[valid]) < CONFIRMING_CYCLES:
             return
-        best = np.minimum(np.minimum(level[:-2], level[1:-1]), level[2:]).max()
+        best = _held(level, np.minimum).max()
         if level[0] < best - max(_INACTIVE, self._least) or (valid[0] and self._level[0] < best - _INACTIVE):
             early = level[: np.argmax(level >= best - _ACTIVE)]
             # A cell that had begun to fade was active already.
@@ -177,7 +193,7 @@ class CapacitySteps:
     def _fills_a_hole(self, at: int, stop: int, edges: list[int]) -> int:
         """Whether the piece joins on at both ends where an earlier fall left room, or leads up to the very start."""
         level = self._level
-        for hole in (0, *(edge for edge in edges[: edges.index(at)][-LEAST_CYCLES:] if self._size[edge] < 0)):
+        for hole in (0, *(edge for edge in edges[: edges.index(at)][-1:] if self._size[edge] < 0)):
             misfit = abs(level[stop - 1] - level[hole]) + (abs(level[at] - level[hole - 1]) if hole else 0)
             faded = min(level[at] - level[stop - 1], level[hole] - level[at - 1])
             if faded > self._least / 2 and misfit < min(faded, self._least) / 4:
@@ -202,6 +218,12 @@ class CapacitySteps:
         if self._measured.wall is not None and ((waits := np.diff(self._measured.wall[self._rows])) > 0).any():
             cycles = np.fmax(cycles, waits / middle(waits[waits > 0]))
         return np.append(0, np.maximum(cycles - 1, 0))
+
+
+def _held(values: Floats, worst: np.ufunc) -> Floats:
+    """The worst of each value and the next two."""
+    held: Floats = worst(worst(values[:-2], values[1:-1]), values[2:])
+    return held
 
 
 def running_median(values: Floats, width: int) -> Floats:
