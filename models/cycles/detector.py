@@ -38,6 +38,8 @@ _MOST_FALL = 0.6
 _GAP_STEP = 0.03
 # A gap of this share of the discharge has room for a charge.
 _QUICKEST_CHARGE = 0.25
+# A discharge that has given less than this share of the cell's charge has further to go.
+_UNFINISHED = 0.75
 # The charge of a lull this short is part of a varying load. That of a longer rest is the instrument's offset.
 _BRIEF_SAMPLES = 40
 # At constant voltage, the mean current is under this share of that of the whole charge.
@@ -99,7 +101,8 @@ class OpenDischarge(msgspec.Struct):
     def was_recharged_before(self, run: Run, cell_ah: float) -> bool:
         # In mid-discharge, a stop too short to charge the cell in is only a stop, however far the voltage recovers.
         room_ah = (self.paused_s + run.lead_s) * self.total.current_a / 3600
-        if self.total.charge_ah < cell_ah / 2 and self.paused_s and room_ah < ENDING_CHARGE * cell_ah:
+        has_stopped = self.paused_s or run.lead_s > GAP_INTERVALS * self.total.usual_s
+        if self.total.charge_ah < _UNFINISHED * cell_ah and has_stopped and room_ah < ENDING_CHARGE * cell_ah:
             return False
         rise_v, level_v = run.start_v - self.total.end_v, abs(run.start_v)
         recovered = rise_v > _RECOVERED * (self.total.start_v - self.total.end_v)

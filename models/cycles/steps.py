@@ -111,7 +111,7 @@ class CapacitySteps:
         # recovery or the end of formation.
         is_unlike, is_small = -left > max(furthest / 2, RECOVERY), level[start] - level[back] > furthest + self._least
         is_explained = len(self._before(at)) < LASTING_CYCLES or (sign > 0 and furthest < _WARMER)
-        if back - at > LASTING_CYCLES and (is_unlike or is_small or is_explained):
+        if back - at > min(max(at, 2), LASTING_CYCLES) and (is_unlike or is_small or is_explained):
             return None
         size[back] = sign * left
         return back

@@ -3,7 +3,7 @@ import pytest
 
 from models.cycles.cycle import CycleSettings, Samples
 from models.errors import ModelError
-from tests.models.cycles.cells import CUTOFF_V, Cycling, counter, cycles_in, find_cycles
+from tests.models.cycles.cells import CUTOFF_V, Cycling, cells_in, counter, cycles_in, find_cycles
 
 TIME, VOLTAGE, CURRENT = range(3)
 
@@ -227,3 +227,79 @@ def test_a_counter_that_contradicts_the_current_is_named():
 def test_impossible_settings_are_refused(settings):
     with pytest.raises(ModelError):
         CycleSettings(**settings)
+
+
+@pytest.mark.parametrize("rest_step_s", [60, 600, 1800])
+def test_rests_that_are_logged_slowly_are_no_gaps(rest_step_s):
+    cell = Cycling(step_s=1)
+    for _ in range(2):
+        cell.charge()
+        for left in np.arange(0.9, -0.05, -0.1):
+            cell.step_s = rest_step_s
+            cell.rest(7200).step_s = 1
+            cell.discharge(3, to=left + 0.09).rest(40).discharge(0.5, to=max(left, 0))
+        cell.step_s = rest_step_s
+        cell.rest(7200).step_s = 1
+    assert_whole(cycles_in(cell.take()), [2.0] * 2)
+
+
+@pytest.mark.parametrize("is_logged", [True, False])
+@pytest.mark.parametrize("left", [0.995, 0.97, 0.5, 0.03])
+@pytest.mark.parametrize("rebound", [1.02, 1.08, 1.15])
+def test_a_short_stop_does_not_split_a_discharge(left, rebound, is_logged):
+    cell = Cycling(step_s=2).cycle().charge().rest().discharge(0.1, to=left)
+    before, stop, after = cell.take(), cell.rest(40).take(), cell.discharge(0.1).rest().take()
+    stop[:, VOLTAGE] *= rebound
+    after[:10, VOLTAGE] *= np.linspace(rebound, 1, 10)
+    cycles = cycles_in(np.vstack([before, stop[: 99 * is_logged], after]))
+    assert [cycle.capacity_ah for cycle in cycles] == pytest.approx([2.0] * 2, rel=0.005)
+
+
+@pytest.mark.parametrize("reset", ["step", "never"])
+@pytest.mark.parametrize("true_a", [0.00007, 0.00014, 0.00017, 0.00026, 0.00084])
+def test_the_counter_is_used_where_the_current_is_rounded_and_that_is_said(true_a, reset):
+    rows = Cycling(0.007, step_s=600).cycles([0.007] * 2, amperes=true_a).take()
+    counter_ah = counter(rows, reset).round(6)
+    rows[:, CURRENT] = rows[:, CURRENT].round(4)
+    cycles = with_counter(rows, counter_ah)
+    assert_whole(cycles, [0.007] * 2, within=0.01)
+    assert ("the counter is used" in (cycles[0].note or "")) == (abs(true_a / round(true_a, 4) - 1) > 0.05)
+
+
+@pytest.mark.parametrize("digits", [1, 0])
+def test_the_current_is_used_where_the_counter_is_rounded(digits):
+    rows = Cycling().cycles([1.94] * 3).take()
+    assert_whole(with_counter(rows, counter(rows, "step").round(digits)), [1.94] * 3)
+
+
+def test_a_cycle_is_not_valid_if_nothing_says_whether_the_counter_or_the_current_is_right():
+    rows = Cycling().cycles([2.0] * 2, amperes=1.23).take()
+    assert "counter gives 1.20 times" in with_counter(rows, 1.2 * counter(rows, "step"))[0].reason
+
+
+@pytest.mark.parametrize("step_s", [1, 10, 30])
+@pytest.mark.parametrize("noise_v", [0, 0.001])
+@pytest.mark.parametrize("held_s", [0, 600, 3000])
+def test_the_cycle_columns_are_measured(step_s, noise_v, held_s):
+    def step(seconds, voltage_v, current_a):
+        time_s = np.arange(step_s / 2, seconds, step_s)
+        return np.column_stack(np.broadcast_arrays(voltage_v(time_s), current_a(time_s)))
+
+    cycle = [
+        step(3600, lambda t: 3.4 + 0.8 * t / 3600, lambda t: 1.5),
+        step(held_s, lambda t: 4.2 + 0 * t, lambda t: 1.5 * np.exp(-3 * t / max(held_s, 1))),
+        step(600, lambda t: 4.18 + 0 * t, lambda t: 0),
+        step(3000, lambda t: 4.0 - t / 3000, lambda t: -2),
+        step(600, lambda t: 3.3 + 0 * t, lambda t: 0),
+    ]
+    rows = np.vstack(cycle * 2)
+    rows[:, 0] += np.random.default_rng(0).normal(0, noise_v, len(rows))
+    rows = np.column_stack([step_s * np.arange(len(rows)), rows])
+    found, held_ah = cycles_in(rows)[1], 1.5 * held_s / 3 * (1 - np.exp(-3)) / 3600
+    assert (found.energy_wh, found.charge_ah) == pytest.approx((3.5 * 2 * 3000 / 3600, 1.5 + held_ah), rel=0.005)
+    assert (found.cc_charge_s, found.cv_charge_s) == pytest.approx((3600, held_s), abs=10 + 1.5 * step_s)
+    assert found.cv_charge_ah == pytest.approx(held_ah, abs=(10 + step_s) * 1.5 / 3600)
+    assert found.resistance_ohm == pytest.approx(0.09, abs=0.004)
+    assert cycles_in(rows, cutoff_v=3.5)[1].energy_wh == pytest.approx(3.75 * 2 * 1500 / 3600, rel=0.02)
+    curves = cells_in(rows)[0].measured.curves.at(np.array([3.8, 3.5, 3.1]))
+    assert curves.charge[1] == pytest.approx(np.array([0.2, 0.5, 0.9]) * 2 * 3000 / 3600, abs=0.01)
