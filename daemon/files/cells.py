@@ -1,113 +1,194 @@
-"""One cell's history, from a cycle table or from samples."""
+"""From the paths that a user gives to the measurements of each cell in them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, NamedTuple
 
-from daemon.errors import USER_ERRORS, InputError
-from daemon.files.cycle_table import is_cycle_table, table_cells
+from daemon.errors import USER_ERRORS, InputError, one_line
+from daemon.files.cycle_table import TableCell, is_cycle_table, table_cells
 from daemon.files.cyclers import Naming
-from daemon.files.grid import Grid, open_grid
+from daemon.files.folders import FileGroup, continue_each_other, file_groups, natural_order
+from daemon.files.grid import Grid, open_grid, open_grids
 from daemon.files.headers import Header
+from daemon.files.recordings import Recording, measure_pieces, measure_recording
 from daemon.files.samples import SampleReader
-from models.cycles.accounting import WrongSignError, measure_samples
+from models.cycles.accounting import WrongSignError
 from models.cycles.cycle import CycleSettings, Samples
-from models.cycles.history import CellHistory, judge, judge_cells
+from models.cycles.history import CellHistory, judge
+from models.cycles.measurements import CellMeasurements, joined
 from models.errors import ModelError
 
-# What else lies in a folder of results: notes, pictures, scripts, and the cyclers' own binary and settings files.
-_NOT_DATA = (
-    ".md .rst .pdf .png .jpg .jpeg .svg .html .json .toml .yaml .yml .ini .log .py .ipynb"
-    " .mps .mpl .mpr .res .nda .ndax"
-)
+_SPOOL_BYTES = 1 << 25  # beyond this, the samples of a cell's pieces wait on disk
 
 
-def cell_files(paths: Iterable[Path]) -> list[Path]:
-    """Files stay as they are. A folder gives the data files directly in it, by name."""
-    files = []
-    for path in paths:
-        inside = sorted(filter(_may_hold_data, path.iterdir())) if path.is_dir() else [path]
-        if not inside:
-            raise InputError(f"{path}: the folder holds no data files")
-        files += inside
-    return files
+@dataclass(frozen=True)
+class ReadOptions:
+    settings: CycleSettings = field(default_factory=CycleSettings)
+    naming: Naming = field(default_factory=Naming)
+    join: bool = False
+    # An earlier record may come from any instrument, so its own voltage shows which sign a discharge has in it.
+    either_sign: bool = False
+    on_file: Callable[[Path, int], None] = lambda path, rows: None  # told of each file, and of its rows so far
 
 
-def read_cell(path: Path, settings: CycleSettings, last_cycle: int | None = None) -> CellHistory:
-    """Cycles after `last_cycle` are left out, and have no say in how the earlier ones are judged."""
-    with _named(path):
-        return _history_in(path, settings, last_cycle)
+class FoundCell(NamedTuple):
+    file: str
+    part: str  # which of the file's cells; empty if the file names none
+    measured: CellMeasurements | None = None
+    problem: str | None = None  # why there are no measurements. It names the file
+    notes: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return Path(self.file).name or Path(self.file).resolve().name
+
+    @property
+    def cell(self) -> str:
+        return self.part or (self.name if Path(self.file).is_dir() else Path(self.name.removesuffix(".gz")).stem)
+
+    @property
+    def label(self) -> str:
+        return f"{self.file}, cell {self.part}" if self.part else self.file
+
+
+def find_cells(paths: Iterable[str | Path], options: ReadOptions) -> list[FoundCell]:
+    """A file or cell that cannot be read is listed with its problem. Only a folder is refused."""
+    cells: list[FoundCell] = []
+    by_folder = defaultdict[str, list[CellMeasurements]](list)
+    for group in file_groups(paths, options.join):
+        found = _cells_or_problem(group, options)
+        if group.folder and len(found) == 1 and found[0].measured:
+            by_folder[group.folder].append(found[0].measured)
+        cells += found
+    for folder, records in by_folder.items():
+        if continue_each_other(records):
+            raise InputError(
+                f"{folder}: its files continue each other, as the pieces of one cell do. Give --join or, for "
+                "references, put each cell's files in a sub-folder; if they are different cells, name them one by one"
+            )
+    return cells
+
+
+def read_cell(path: Path, settings: CycleSettings, either_sign: bool = False) -> CellHistory:
+    """The one cell in a file, or in a folder of its pieces."""
+    first, *others = find_cells([path], ReadOptions(settings, join=True, either_sign=either_sign))
+    if others:
+        raise InputError(f"{path}: it holds {len(others) + 1} cells, and one is needed")
+    if first.measured is None:
+        raise InputError(first.problem)
+    return judge(first.measured)
 
 
 def read_reference(path: Path, settings: CycleSettings) -> CellHistory:
-    """An earlier record may come from any instrument, so its own voltage shows which sign a discharge has in it."""
-    with _named(path):
-        try:
-            return _history_in(path, replace(settings, discharge_sign="negative"))
-        except WrongSignError:
-            return _history_in(path, replace(settings, discharge_sign="positive"))
+    return read_cell(path, settings, either_sign=True)
 
 
 def read_references(entries: Iterable[str], settings: CycleSettings) -> tuple[dict[Path, CellHistory], dict[str, str]]:
     """The cells that can be read from these files and folders and, by entry, why the others cannot."""
-    cells, problems = {}, defaultdict[str, list[str]](list)
+    cells: dict[Path, CellHistory] = {}
+    problems = {}
     for entry in entries:
         try:
-            files = cell_files([Path(entry)])
+            found = find_cells([entry], ReadOptions(settings, either_sign=True))
         except USER_ERRORS as error:
-            files, problems[entry] = [], [str(error)]
-        for file in files:
-            try:
-                cells[file] = read_reference(file, settings)
-            except USER_ERRORS as error:
-                problems[entry].append(str(error))
-    return cells, {entry: "; ".join(texts) for entry, texts in problems.items()}
-
-
-def read_cycles(path: Path, settings: CycleSettings) -> list[CellHistory]:
-    """The discharges in a file of samples."""
-    with _named(path), open_grid(path) as grid:
-        return judge_cells(measure_samples(_samples_of(grid), settings))
+            found = [FoundCell(entry, "", problem=one_line(error))]
+        cells |= {
+            Path(each.file) / each.part.lstrip("/"): judge(each.measured) for each in found if each.measured is not None
+        }
+        if texts := [each.problem for each in found if each.problem]:
+            problems[entry] = "; ".join(texts)
+    return cells, problems
 
 
 def read_cycle_table(path: Path) -> CellHistory | None:
     """None for a file of samples."""
     with open_grid(path) as grid:
-        return _table_of(grid) if is_cycle_table(Header(grid, Naming())) else None
+        is_table = is_cycle_table(Header(grid, Naming()))
+    return read_cell(path, CycleSettings()) if is_table else None
 
 
-def _history_in(path: Path, settings: CycleSettings, last_cycle: int | None = None) -> CellHistory:
-    with open_grid(path) as grid:
-        if not is_cycle_table(Header(grid, Naming())):
-            return judge(measure_samples(_samples_of(grid), settings), until=last_cycle or float("inf"))
-        table = _table_of(grid)
-        return table if last_cycle is None else table.until(last_cycle)
-
-
-@contextmanager
-def _named(path: Path) -> Iterator[None]:
+def _cells_or_problem(group: FileGroup, options: ReadOptions) -> list[FoundCell]:
     try:
-        yield
+        try:
+            return _cells_in(group, options)
+        except WrongSignError:
+            if not options.either_sign:
+                raise
+            other = replace(
+                options.settings,
+                discharge_sign="positive" if options.settings.discharge_sign == "negative" else "negative",
+            )
+            return _cells_in(group, replace(options, settings=other))
     except ModelError as error:
-        raise InputError(f"{path}: {error}") from None
+        return [FoundCell(group.label, "", problem=f"{group.label}: {error}")]
+    except USER_ERRORS as error:
+        return [FoundCell(group.label, "", problem=one_line(error))]
 
 
-def _may_hold_data(path: Path) -> bool:
-    name = path.name.lower()
-    litter = name.startswith((".", "~$", "readme", "license", "thumbs.db")) or name.endswith("~")
-    return path.is_file() and not litter and path.suffix.lower() not in _NOT_DATA.split()
+def _cells_in(group: FileGroup, options: ReadOptions) -> list[FoundCell]:
+    """Pieces belong together if they have the same name in their files, or none."""
+    tables, recordings = defaultdict[str, list[TableCell]](list), defaultdict[str, list[Recording]](list)
+    with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        for path in sorted(group.files, key=natural_order):
+            options.on_file(path, 0)
+            with open_grids(path) as grids:
+                for grid in grids:
+                    sheet = grid.sheet if len(grids) > 1 and not options.join else ""
+                    if is_cycle_table(header := Header(grid, options.naming)):
+                        for cell in table_cells(grid, header):
+                            tables["/".join(filter(None, (sheet, cell.name)))].append(cell)
+                        continue
+                    reader = SampleReader(header)
+                    if len(group.files) == len(grids) == 1 and not reader.has_cells:
+                        return [FoundCell(group.label, "", _measured(path, grid, reader, options))]
+                    for name, recording in _spooled(path, grid, reader, spool, options).items():
+                        recordings[name or sheet].append(recording)
+        # A cycler's summary, exported beside its samples, adds nothing to them.
+        return [
+            *(_joined_tables(group.label, name, pieces) for name, pieces in tables.items() if name not in recordings),
+            *(_joined_samples(group.label, name, pieces, options.settings) for name, pieces in recordings.items()),
+        ]
 
 
-def _samples_of(grid: Grid) -> Iterator[Samples]:
-    return (samples for _, samples in SampleReader(Header(grid, Naming())).read_whole(grid))
+def _measured(path: Path, grid: Grid, reader: SampleReader, options: ReadOptions) -> CellMeasurements:
+    recording = Recording()
+
+    def chunks() -> Iterator[Samples]:
+        for _, samples in reader.read_whole(grid):
+            options.on_file(path, reader.rows)
+            yield recording.add(samples)
+        recording.stamps = reader.stamps()
+
+    return measure_recording(recording, chunks(), options.settings)
 
 
-def _table_of(grid: Grid) -> CellHistory:
-    first, *others = table_cells(grid, Header(grid, Naming()))
-    if others:
-        raise InputError(f"it holds {len(others) + 1} cells, and one is needed")
-    if isinstance(first.measured, InputError):
-        raise first.measured
-    return judge(first.measured)
+def _spooled(
+    path: Path, grid: Grid, reader: SampleReader, spool: IO[bytes], options: ReadOptions
+) -> dict[str, Recording]:
+    recordings = defaultdict[str, Recording](lambda: Recording(spool))
+    for cell, samples in reader.read_whole(grid):
+        options.on_file(path, reader.rows)
+        recordings[cell].add(samples)
+    for cell, recording in recordings.items():
+        recording.stamps = reader.stamps(cell)
+    return recordings
+
+
+def _joined_tables(file: str, name: str, pieces: Sequence[TableCell]) -> FoundCell:
+    found = FoundCell(file, name, notes=tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)))
+    records = [piece.measured for piece in pieces if isinstance(piece.measured, CellMeasurements)]
+    if errors := [piece.measured for piece in pieces if isinstance(piece.measured, InputError)]:
+        return found._replace(problem=f"{found.label}: {errors[0]}")
+    return found._replace(measured=joined(records))
+
+
+def _joined_samples(file: str, name: str, pieces: Sequence[Recording], settings: CycleSettings) -> FoundCell:
+    found = FoundCell(file, name)
+    try:
+        measured, notes = measure_pieces(pieces, settings)
+    except InputError as error:
+        return found._replace(problem=f"{found.label}: {error}")
+    return found._replace(measured=measured, notes=tuple(notes))

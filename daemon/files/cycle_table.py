@@ -11,7 +11,7 @@ from daemon.errors import InputError
 from daemon.files.cyclers import Role
 from daemon.files.grid import Field, Grid, Labels
 from daemon.files.headers import Column, Header
-from daemon.files.numbers import is_number, to_number
+from daemon.files.numbers import to_number
 from daemon.files.table_rows import check_rows, in_order, without_running_total
 from daemon.files.times import date_readings, is_time
 from daemon.files.units import QUANTITIES, Unit
@@ -40,10 +40,11 @@ def is_cycle_table(header: Header) -> bool:
     """Sample files often have cycle and capacity columns too, so it is what a table lacks that tells."""
     if header.is_named("age") or header.is_named("voltage"):
         return header.is_named("age")
-    electrical = [bool(header.find("voltage")), bool(header.find("current"))]
-    if _capacities(header):
-        return not (_is_like_samples(header) or (any(electrical) and not _is_aged(header))) or _counts_cycles(header)
-    return bool(header.find("cycle")) and not any(electrical) and not header.find("step_time")
+    has_voltage, has_current = bool(header.find("voltage")), bool(header.find("current"))
+    if not _capacities(header):
+        return bool(header.find("cycle")) and not (has_voltage or has_current)
+    # A cycler's statistics have the last time, voltage and current of each cycle.
+    return _counts_cycles(header) or not (has_voltage and (has_current or not header.find("cycle")))
 
 
 def table_cells(grid: Grid, header: Header) -> list[TableCell]:
@@ -64,7 +65,7 @@ class _CycleTable:
         numbers = {"age": self._age} | {f"capacity {each.position}": each for each in self._capacities}
         numbers |= {"window": header.measured("window_time_s")}
         numbers |= {name: header.measured(role) for name, role in _CYCLE_COLUMNS.items()}
-        if _is_like_samples(header):
+        if header.find("voltage") and header.find("time"):
             del numbers["current_a"]  # of the cycle's last sample
         fields = {
             name: Field(column.position, strict=name not in _CYCLE_COLUMNS)
@@ -85,7 +86,10 @@ class _CycleTable:
         self._wall = self._dates()
 
     def cells(self) -> Iterator[TableCell]:
-        for name, rows in self._rows_by_cell().items():
+        by_cell = self._rows_by_cell()
+        if len(by_cell) == 1 and [each.name for each in self._header.find("cell")] in ([], ["cellnumber"]):
+            by_cell = {"": by_cell.popitem()[1]}  # neither a channel nor a count is the cell's name
+        for name, rows in by_cell.items():
             for column in self._capacities:
                 own = _NOT_A_NAME.sub("", self._header.names[column.position]).strip(" _/,-:")
                 own = (own or f"column {column.position + 1}") if len(self._capacities) > 1 else ""
@@ -106,6 +110,8 @@ class _CycleTable:
                 return found
         if self._date_columns():
             return None
+        if header.is_named("time"):
+            raise header.missing("age")
         # An unknown first column that rises otherwise than the rows do is an age, in an unknown unit.
         first = [to_number(row[0], header.layout.mark) for row in header.layout.first_rows if _is_plain(header, row[0])]
         is_taken = any(column.position == 0 for column in (*self._capacities, *header.find("cell")))
@@ -121,7 +127,9 @@ class _CycleTable:
     def _date_columns(self) -> list[Column]:
         header = self._header
         named = [each for each in header.find("age") if _holds_dates(header, each)]
-        return named or [each for each in header.find("date") if date_readings(header.sample(each)[:1])]
+        known = [each for each in header.find("date") if date_readings(header.sample(each)[:1])]
+        others = (Column(position, "", None) for position in range(len(header.layout.names)))
+        return named or known or [each for each in others if _holds_dates(header, each)]
 
     def _dates(self) -> Floats | None:
         if "date" not in self._columns:
@@ -140,6 +148,8 @@ class _CycleTable:
     def _rows_by_cell(self) -> dict[str, np.ndarray]:
         columns = self._columns
         filled = [~np.isnan(each) for name, each in columns.items() if name.startswith(("age", "capacity "))]
+        if not self._age:  # a row without a capacity still has its date, or counts as a cycle
+            filled.append(~np.isnan(columns["line"] if self._wall is None else self._wall))
         has_data = np.logical_or.reduce(filled)
         roles = [role for role in ("channel", "cell") if role in columns]
         if len(roles) == 2 and not ("age" in columns and self._share_names()):
@@ -223,25 +233,15 @@ def _capacities(header: Header) -> list[Column]:
     return header.find("capacity")[:1]
 
 
-def _is_like_samples(header: Header) -> bool:
-    timed = header.find("time") or header.find("step_time") or header.find("date")
-    return bool(timed and header.find("voltage") and header.find("current"))
-
-
-def _is_aged(header: Header) -> bool:
-    """A voltage beside a capacity, with no age, is one discharge curve."""
-    return bool(header.find("cycle") or header.find("date") or header.measured("age") or not header.find("voltage"))
-
-
 def _counts_cycles(header: Header) -> bool:
-    """Whether each row has the next cycle, as in the statistics that a cycler exports beside its samples."""
+    """Whether each row has a later cycle."""
     rows = header.layout.first_rows
     cells = [row[at] for at, _, _ in header.find("cycle")[:1] for row in rows if at < len(row) and row[at].isdecimal()]
-    return len(cells) > 2 and all(int(later) == int(earlier) + 1 for earlier, later in pairwise(cells))
+    return len(cells) > 2 and all(int(later) > int(earlier) for earlier, later in pairwise(cells))
 
 
 def _holds_dates(header: Header, column: Column) -> bool:
-    return any(is_time(cell) and not is_number(cell) for cell in header.sample(column)[:1])
+    return any(is_time(cell) and date_readings([cell]) for cell in header.sample(column)[:1])
 
 
 def _is_plain(header: Header, cell: str) -> bool:

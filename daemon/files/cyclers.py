@@ -14,6 +14,7 @@ Role = Literal[
     NamedRole,
     "step_time",
     "counter",
+    "step_counter",
     "channel",
     "cycle",
     "valid",

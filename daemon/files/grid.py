@@ -25,7 +25,7 @@ from models.arrays import Floats
 
 # Lines without data, beyond two for each row of data. A spreadsheet may save every one of its 1,048,576 rows.
 MAX_FILLER_LINES = 1_100_000
-_FILLER_CHARS = 100  # a longer line counts as several
+_FILLER_CHARS, _REMARK_LINES = 100, 4  # a long line counts as several, and so does a remark, which is slower to read
 _ROW_END = "\x1e"
 _SUMMARY = re.compile(
     r"\W*(?:(?:grand |sub)?totals?|sum|summe|gesamt|average|avg|mean|mittelwert|median|min|max|st\.?d(?:ev)?|count)\b",
@@ -142,7 +142,7 @@ class Grid:
                 if '"' in flat
                 else flat.split(delimiter)
             )
-            width, rows = cells.index(_ROW_END), text.count("\n") + 1
+            width, rows = cells.index(_ROW_END), (len(flat) - len(text)) // 2
         except (csv.Error, ValueError):
             return None
         is_regular = len(cells) == rows * (width + 1) and cells[width :: width + 1].count(_ROW_END) == rows
@@ -177,6 +177,8 @@ class Grid:
                 raise InputError(f"line {line} has {len(row)} cells, but the header has {width}")
             else:
                 previous_width = len(row)
+                if all(map(is_missing, row)):
+                    self._pass_over(row, 2 + _REMARK_LINES)
                 yield line, _fit(row, width) + _fit(self.step, len(self._step_names))
 
     def _rows(self, block: TextBlock) -> Iterator[tuple[int, list[str]]]:
@@ -200,13 +202,13 @@ class Grid:
         if cells != names and 2 * len(set(cells) & set(names)) > len(names):
             raise InputError(f"line {line} starts a second table, with other columns or another order")
         self.skipped_rows.add(f"line {line}")
-        self._pass_over(row)
+        self._pass_over(row, _REMARK_LINES)
 
-    def _pass_over(self, row: list[str]) -> None:
+    def _pass_over(self, row: list[str], lines: int = 1) -> None:
         """Packed, gigabytes of remarks take little room, and would take an hour to read."""
-        self._filler_allowed -= 1 + (len(row) + sum(map(len, row))) // _FILLER_CHARS
+        self._filler_allowed -= lines + (len(row) + sum(map(len, row))) // _FILLER_CHARS
         if self._filler_allowed < 0:
-            raise InputError(f"it has more than {MAX_FILLER_LINES:,} empty lines or remarks, and hardly any data")
+            raise InputError("it has too many empty lines or remarks, and hardly any data")
 
     def _is_summary(self, label: str) -> bool:
         """A label such as "max load" that many rows have is data."""

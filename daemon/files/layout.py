@@ -18,6 +18,7 @@ _TAIL_LINES = 30
 _SAMPLE_CELLS = 900
 _SAMPLE_ROWS = 40
 _FIRST_ROWS = 6
+_DECIMAL = re.compile(r"\d\W\d\d")
 _WRAPPED = re.compile(r'^"((?:[^"\n]|"")*+)"$', re.MULTILINE)
 _UNIT = re.compile(
     r"[\[(].*[\])]|-|%|.?[CF]|deg ?[CF]|K|[mkuµ]?(?:V|A|W|Ah|Wh|s)|sec|min|hr?|k?Hz|[hkM]?Pa|m?bar[ag]?|psi[ag]?"
@@ -140,7 +141,9 @@ def _header_row(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> int:
     for index, row in enumerate(rows):
         cells = [row[column] for column in numeric if column < len(row) and not is_missing(row[column])]
         numbers = sum(map(is_number, cells))
-        if 2 * numbers >= len(numeric):
+        # With one column of numbers, a mistyped one would pass for a header.
+        is_mistyped = len(numeric) == 1 and header is not None and any(map(_DECIMAL.search, cells))
+        if 2 * numbers >= len(numeric) or is_mistyped:
             if header is not None:
                 below[header] += 1
         elif 2 * (len(cells) - numbers) >= len(numeric) and not (header == index - 1 and _is_units(row)):
@@ -158,7 +161,9 @@ def _header_row(rows: Sequence[Sequence[str]], numeric: Sequence[int]) -> int:
 
 def _is_units(row: Sequence[str]) -> bool:
     cells = [cell for cell in row if cell]
-    return not any(map(is_number, cells)) and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+    if all(map(is_missing, cells)) or any(map(is_number, cells)):
+        return False
+    return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def _outer_names(rows: Sequence[Sequence[str]], header: int) -> tuple[tuple[str, ...], ...]:

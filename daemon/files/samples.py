@@ -45,8 +45,12 @@ class SampleReader:
         needed: dict[Role, object] = {"time": clock, "voltage": measured["voltage"], "current": measured["current"]}
         if not (clock and all(needed.values())):
             raise header.missing(*(role for role, found in needed.items() if not found))
+        states = [each for each in header.find("state") if not all(map(is_number, header.sample(each) or "-"))]
         if header.is_named("capacity"):
             measured["counter"] = header.measured("capacity")
+        elif states and not measured["counter"]:
+            # Beside named steps, a plain capacity is that of the step. Elsewhere it may be the state of charge.
+            measured["counter"] = header.measured("step_counter")
         self._clock, self._signer, self._cells, self._dates = clock, _Signer(), Labels(), Labels()
         self._fields: dict[Role, Field] = {"time": clock.field}
         self._factors: dict[Role, float] = {}
@@ -59,9 +63,8 @@ class SampleReader:
             ):
                 self._fields[role] = Field(column.position, strict=role in needed)
                 self._factors[role] = column.unit.factor
-        for column in header.find("state"):
-            if not (cells := header.sample(column)) or not all(map(is_number, cells)):
-                self._fields.setdefault("state", Field(column.position, _Directions(header).__getitem__))
+        if states:
+            self._fields["state"] = Field(states[0].position, _Directions(header).__getitem__)
         for column in header.find("cell")[:1]:
             self._fields["cell"] = Field(column.position, self._cells)
         for column in (*header.find("date"), *header.find("time")):
@@ -111,6 +114,8 @@ class SampleReader:
         if (temperature := values.get("temperature")) is not None:
             temperature[temperature < _COLDEST_C] = np.nan
         counter = np.abs(values["counter"]) if "counter" in values else None
+        if counter is not None and "state" in columns:
+            counter[columns["state"] > 0] = 0.0  # a step's counter counts a charge too
         self.rows += len(time_s)
         return Samples(time_s, values["voltage"], values["current"], temperature, counter)
 

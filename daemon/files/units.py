@@ -57,6 +57,7 @@ QUANTITIES: dict[Role, Quantity] = {
     "temperature": Quantity("temperature_c", _units("C", {"c ?c degc celsius": 1})),
     "state": Quantity("state", _NONE),
     "counter": Quantity("discharge_capacity_ah", _AMP_HOURS),
+    "step_counter": Quantity("capacity_ah", _AMP_HOURS, ("amphr", "mamphr")),
     "cell": Quantity("cell", _NONE),
     "channel": Quantity("channel", _NONE),
     "cycle": Quantity("cycle", _units("cycles", {" 1 cycles": 1})),

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
 from daemon.plots.canvas import canvas
 from models.cycles.history import CellHistory
 from models.life.result import Forecast
@@ -15,6 +13,7 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 12
 COLOURS = ("tab:blue", "tab:orange", "tab:green")
+_AGE_LABELS = {"cycles": "Cycle", "days": "Age (days)", "hours": "Age (hours)", "Ah": "Throughput (Ah)"}
 
 
 class Panel(NamedTuple):
@@ -23,32 +22,40 @@ class Panel(NamedTuple):
     forecasts: Sequence[Forecast]
 
 
-def plot_cells(path: Path, panels: Sequence[Panel], eol_ah: float) -> None:
+def plot_cells(path: Path, panels: Sequence[Panel]) -> None:
     """Draws the first MOST_PANELS."""
-    panels = panels[:MOST_PANELS]
+    if not (panels := panels[:MOST_PANELS]):
+        return
     columns = 1 if len(panels) == 1 else 2 if len(panels) <= 4 else 3
     with canvas(path, -(-len(panels) // columns), columns) as grid:
         for axes, panel in zip(grid, panels, strict=False):
-            _draw(axes, panel, eol_ah)
+            _draw(axes, panel)
         for spare in grid[len(panels) :]:
             spare.set_axis_off()
 
 
-def _draw(axes: "Axes", panel: Panel, eol_ah: float) -> None:
-    history, regular = panel.history, panel.history.trend
-    top = regular.value.max(initial=1.02 * eol_ah)
-    # The plunge after the end of life would squeeze the rest, unless the cell was never above the threshold.
-    bottom = regular.value[:1].min(initial=eol_ah) - 0.3 * (top - eol_ah)
-    axes.plot(regular.cycle, regular.value, color="black", linewidth=1, label="measured")
-    if (left_out := ~np.isin(history.age, regular.cycle)).any():
+def _draw(axes: "Axes", panel: Panel) -> None:
+    history, trend, unit = panel.history, panel.history.trend, panel.history.measured.capacity_unit
+    threshold = history.threshold or 1.0
+    top = trend.value.max(initial=1.02 * threshold)
+    # The plunge after the end of life would squeeze the rest.
+    bottom = threshold - 0.3 * (top - threshold)
+    marker = "o" if history.is_sparse else ""
+    axes.plot(trend.cycle, trend.value, color="black", linewidth=1, marker=marker, markersize=3, label="measured")
+    if (left_out := ~history.valid).any():
         inside = history.capacity[left_out].clip(bottom, top)
         axes.plot(history.age[left_out], inside, "x", color="grey", markersize=3, label="left out", clip_on=False)
     for colour, each in zip(COLOURS, panel.forecasts, strict=False):
         if band := each.band:
-            label = f"at {each.cycle}: {each.rul_cycles} left (90%: {each.rul_low} to {each.rul_high})"
+            label = f"at {each.age:g}: {each.rul:g} left (90%: {each.rul_low:g} to {each.rul_high:g})"
             axes.plot(band.age, band.capacity, color=colour, label=label)
             axes.fill_between(band.age, band.low, band.high, color=colour, alpha=0.18, linewidth=0)
-    axes.axhline(eol_ah, color="tab:red", linestyle="--", linewidth=1, label=f"end of life, {eol_ah:g} Ah")
-    axes.set(xlabel="Cycle", ylabel="Capacity (Ah)", ylim=(bottom, top + 0.05 * (top - bottom)))
+    if history.threshold:
+        axes.axhline(
+            threshold, color="tab:red", linestyle="--", linewidth=1, label=f"end of life, {threshold:.4g} {unit}"
+        )
+    axes.set(
+        xlabel=_AGE_LABELS[history.age_unit], ylabel=f"Capacity ({unit})", ylim=(bottom, top + 0.05 * (top - bottom))
+    )
     axes.set_title(panel.title, fontsize=10)
     axes.legend(fontsize=8, loc="best")

@@ -1,57 +1,90 @@
 """`prognosd battery predict`."""
 
 import argparse
-from pathlib import Path
+from typing import NamedTuple
 
-from daemon.cli.battery.settings import add_forecast_options, cycle_settings, forecast_settings
-from daemon.cli.options import counting, positive
-from daemon.cli.output import note, print_rows, progress
-from daemon.files.cells import cell_files, read_cell, read_reference
+from daemon.cli.battery.batch import Batch
+from daemon.cli.battery.settings import add_forecast_options
+from daemon.cli.options import positive
+from daemon.cli.output import note, print_rows, progress, without_empty_columns
+from daemon.files.cells import FoundCell
 from daemon.plots.battery import Panel, plot_cells
-from models.cycles.history import LifeLimit
-from models.life.reference_set import ReferenceSet
+from models.cycles.history import CellHistory, judge
+from models.life.alarms import among_batch
+from models.life.result import FIELDS, Forecast
+
+_MOST_EXPLAINED = 5
+
+
+class Prediction(NamedTuple):
+    """The history, as far as --at, and the forecast are None for a cell with a problem."""
+
+    found: FoundCell
+    history: CellHistory | None = None
+    forecast: Forecast | None = None
+
+    def row(self) -> dict[str, object]:
+        fields = self.forecast.fields() if self.forecast else dict.fromkeys(FIELDS) | {"warnings": []}
+        swap = self.history.swaps[-1] if self.history is not None and self.history.swaps else None
+        return {
+            "file": self.found.file,
+            "cell": self.found.part or None,
+            **fields,
+            "reason": self.found.problem or fields["reason"],
+            "swapped_at": swap and swap.age,
+            "swap_evidence": swap and swap.evidence,
+        }
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="one cell each: a cycle table, or samples")
+    parser.add_argument("files", nargs="+", metavar="PATH", help="cycle tables, samples, or folders of them")
     parser.add_argument(
-        "--reference",
-        type=Path,
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="PATH",
-        help="cells of this type that were cycled before: files, or folders of them",
+        "--at", type=positive, metavar="AGE", help="ignore later measurements; in the table's unit of age"
     )
-    parser.add_argument("--at", type=counting, metavar="CYCLE", help="ignore later cycles")
-    parser.add_argument("--nominal-ah", type=positive, metavar="AH", help="the capacity at a state of health of 1")
     add_forecast_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    reading, settings = cycle_settings(args), forecast_settings(args)
-    limit = LifeLimit(args.eol_ah, None, args.nominal_ah)
-    earlier = {str(path): read_reference(path, reading).limited(limit) for path in cell_files(args.reference)}
-    references = ReferenceSet(earlier, settings.seed)
-    if earlier and settings.method != "auto":
-        note(f"--method {settings.method} uses no references")
-    elif useless := len(references.useless()):
-        count = len(references.cells)
-        note(f"{useless} of {count} references are left out: too short, or too far from {args.eol_ah:g} Ah")
-
-    rows, panels = [], []
-    for name in progress([name for given in args.files for name in _expanded(given)], "forecasting"):
-        history = read_cell(Path(name), reading, args.at).limited(limit)
-        whole = read_cell(Path(name), reading) if earlier and args.at else history
-        result = references.forecast(history, settings, whole if whole.is_same_cell(history) else None)
-        rows.append({"file": name} | result.fields())
-        panels.append(Panel(f"{Path(name).name}: {result.reason or result.method}", history, [result]))
+    batch = Batch(args, args.files)
+    predictions = predict(batch, args.at)
     if args.plot:
-        plot_cells(args.plot, panels, args.eol_ah)
-    print_rows(rows, args.json)
-    return 0
+        panels = [
+            Panel(f"{found.part or found.name}: {result.reason or result.method}", history, [result])
+            for found, history, result in predictions
+            if history is not None and result
+        ]
+        plot_cells(args.plot, panels)
+    rows = [each.row() for each in predictions]
+    if args.json:
+        print_rows(rows, as_json=True)
+    else:
+        _print_table(rows)
+    return batch.exit_status()
 
 
-def _expanded(given: str) -> list[str]:
-    """A file keeps the name that it was given by, so that a caller can match rows to arguments."""
-    return [str(path) for path in cell_files([Path(given)])] if Path(given).is_dir() else [given]
+def predict(batch: Batch, at: float | None) -> list[Prediction]:
+    predictions = []
+    for found, whole in progress(batch.cells, "forecasting"):
+        if whole is None or found.measured is None:
+            predictions.append(Prediction(found))
+            continue
+        history = whole if at is None else judge(found.measured, batch.limit, until=at)
+        same = whole if history is not whole and whole.is_same_cell(history) else None
+        predictions.append(Prediction(found, history, batch.references.forecast(history, batch.settings, same)))
+    compared = iter(among_batch([each.forecast for each in predictions if each.forecast]))
+    return [each._replace(forecast=each.forecast and next(compared)) for each in predictions]
+
+
+def _print_table(rows: list[dict[str, object]]) -> None:
+    """For people: each figure once, and the sentences below the table."""
+    hidden = {"basis", "swapped_at", "swap_evidence"}
+    if all(row["age_unit"] in ("cycles", None) for row in rows):
+        hidden |= {"age", "eol_age", "age_unit"}
+    shown = [{name: value for name, value in row.items() if name not in hidden} for row in rows]
+    print_rows(without_empty_columns(shown), as_json=False)
+    for row in rows:
+        name = row["cell"] or row["file"]
+        if row["swapped_at"] is not None:
+            note(f"{name}: another cell is taken to begin at {row['swapped_at']:g}: {row['swap_evidence']}")
+        if row["basis"] and len(rows) <= _MOST_EXPLAINED:
+            note(f"{name}: {row['basis']}")

@@ -57,17 +57,7 @@ def test_predict_gives_one_row_a_file_in_order(rows):
     ended, alive = rows("predict", *files, "--eol-ah", 1.38, "--at", 110)
     assert [ended["file"], alive["file"]] == list(map(str, files))
     assert (ended["eol_cycle"], ended["rul_cycles"]) == (102, 0)
-    assert list(alive)[:9] == [
-        "file",
-        "cycle",
-        "eol_cycle",
-        "rul_cycles",
-        "rul_low",
-        "rul_high",
-        "soh",
-        "method",
-        "reason",
-    ]
+    assert {"file", "cycle", "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason"} <= set(alive)
     assert alive["rul_low"] <= 129 - 110 <= alive["rul_high"]
 
 

@@ -1,5 +1,6 @@
 """One discharge, written out in each cycler's layout."""
 
+import gzip
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -187,3 +188,17 @@ def test_rows_out_of_order_are_refused(tmp_path, order):
     path.write_text("time_s,voltage_v,current_a\n" + "".join(f"{n},{4.2 - n / 200:.3f},-1\n" for n in order))
     with pytest.raises(InputError, match="oldest first"):
         list(read_samples(path))
+
+
+def test_a_steps_counter_is_read_beside_named_steps_only(save):
+    (named,) = read_samples(save("time_s,Volts,Amps,Amp-hr,State\n0,4,1,0.5,C\n1,4,1,0.25,D\n"))
+    (plain,) = read_samples(save("time_s,Volts,Amps,Capacity (Ah)\n0,4,1,0.5\n1,4,-1,0.25\n"))
+    assert (named.counter_ah.tolist(), plain.counter_ah) == ([0, 0.25], None)
+
+
+@pytest.mark.parametrize("remark", ["# " + "x" * 200, "#", "no data", "," * 500])
+def test_endless_remarks_are_refused_before_their_end(save, monkeypatch, remark):
+    monkeypatch.setattr("daemon.files.grid.MAX_FILLER_LINES", 5000)
+    packed = gzip.compress(EXPORTS["plain"].encode()) + gzip.compress(f"{remark}\n".encode() * 20_000) * 1000
+    with pytest.raises(InputError, match="hardly any data"):
+        read(save(packed))

@@ -1,0 +1,83 @@
+"""The cells and the references that a command was given, read and judged."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from daemon.cli.battery.settings import cells_in, life_limit, limit_text, read_options
+from daemon.cli.output import note, progress
+from daemon.errors import InputError
+from daemon.files.cells import FoundCell, ReadOptions
+from daemon.files.thresholds import check_limit
+from models.cycles.history import CellHistory, judge
+from models.errors import ModelError
+from models.life.forecast import ForecastSettings
+from models.life.reference_set import ReferenceSet
+
+
+class GivenCell(NamedTuple):
+    found: FoundCell
+    history: CellHistory | None  # None if `found` has a problem
+
+
+class Batch:
+    """A cell with a problem stays among `cells`. It refuses the command only if it is the only one."""
+
+    def __init__(self, args: argparse.Namespace, paths: Iterable[str]) -> None:
+        self.settings = ForecastSettings(args.method, args.indicator, args.seed)
+        self.limit, options = life_limit(args), read_options(args)
+        self.problems: list[str] = []
+        self.cells = self._judged(paths, options)
+        self.references = self._references(args.reference, replace(options, join=False, either_sign=True))
+        for name in args.features:
+            if not any(name in each.history.measured.columns for each in self.cells if each.history is not None):
+                raise InputError(f"--features: no cell has numbers in a column {name!r}")
+
+    def exit_status(self) -> int:
+        for problem in self.problems:
+            note(f"prognosd: {problem}")
+        return 2 if self.problems else 0
+
+    def _judged(self, paths: Iterable[str], options: ReadOptions) -> list[GivenCell]:
+        cells = [self._judge(found) for found in progress(cells_in(paths, options), "judging")]
+        problems = [each.found.problem for each in cells if each.found.problem]
+        if len(cells) == len(problems) == 1:
+            raise InputError(problems[0])
+        self.problems += problems
+        return cells
+
+    def _judge(self, found: FoundCell) -> GivenCell:
+        if found.measured is None:
+            return GivenCell(found, None)
+        try:
+            check_limit(history := judge(found.measured, self.limit))
+        except (InputError, ModelError) as error:
+            return GivenCell(found._replace(problem=f"{found.label}: {error}"), None)
+        return GivenCell(found, history)
+
+    def _references(self, paths: Sequence[str], options: ReadOptions) -> ReferenceSet:
+        earlier = by_name(self._judged(paths, options))
+        units = {each.history.age_unit for each in self.cells if each.history is not None}
+        theirs = {history.age_unit for history in earlier.values()}
+        if earlier and units - theirs:
+            ours, others = " and ".join(sorted(units - theirs)), " and ".join(sorted(theirs))
+            raise InputError(f"the references are aged in {others}, and cannot serve for cells that are aged in {ours}")
+        references = ReferenceSet(earlier, self.settings.seed)
+        if earlier and self.settings.method != "auto":
+            note(f"--method {self.settings.method} uses no references")
+        elif useless := len(references.useless()):
+            count, limit = len(references.cells), limit_text(self.limit)
+            note(f"{useless} of {count} references are left out: too short, or too far from {limit}")
+        return references
+
+
+def by_name(cells: Sequence[GivenCell]) -> dict[str, CellHistory]:
+    """Those that have a history, by their short names where those differ."""
+    return {name: each.history for name, each in zip(names_of(cells), cells, strict=True) if each.history is not None}
+
+
+def names_of(cells: Sequence[GivenCell]) -> list[str]:
+    counts = Counter(each.found.cell for each in cells)
+    return [each.found.cell if counts[each.found.cell] == 1 else each.found.label for each in cells]

@@ -1,0 +1,159 @@
+"""Recordings of samples, alone or as the pieces of one cell, laid on one line of time and measured."""
+
+import math
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import IO
+
+import numpy as np
+
+from daemon.errors import InputError
+from daemon.files.times import date_readings
+from models.arrays import Floats
+from models.cycles.accounting import measure_samples
+from models.cycles.cycle import CycleSettings, Samples
+from models.cycles.measurements import CellMeasurements
+
+# Dates are cut to the second or the minute.
+_DATE_STEP_S = 61.0
+# A clock that starts within this share of the recording's length has started from zero.
+_FROM_ZERO = 0.02
+_HOUR_S = 3600.0
+_ROWS_A_PROBE, _SAME_VOLTAGE = 20, 0.005
+
+
+@dataclass
+class Recording:
+    """One cell's samples in one file. They wait in `spool` until it is known where they belong."""
+
+    spool: IO[bytes] | None = None
+    stamps: list[tuple[float, str]] = field(default_factory=list)  # a test time, and the date as it is written
+    first_s: float = math.nan
+    last_s: float = math.nan
+    opening: bytes = b""  # the first samples, by which a second export of the same test is known
+    _places: list[int] = field(default_factory=list)
+
+    def add(self, samples: Samples) -> Samples:
+        if not self.opening:
+            self.first_s, self.opening = samples.time_s[0], np.array([each[:20] for each in samples[:3]]).tobytes()
+        self.last_s = samples.time_s[-1]
+        if self.spool:
+            self._places.append(self.spool.seek(0, 2))
+            pickle.dump(samples, self.spool, pickle.HIGHEST_PROTOCOL)
+        return samples
+
+    def chunks(self) -> Iterator[Samples]:
+        for place in self._places:
+            assert self.spool
+            self.spool.seek(place)
+            yield pickle.load(self.spool)
+
+    @property
+    def starts_from_zero(self) -> bool:
+        return abs(self.first_s) <= _FROM_ZERO * (self.last_s - self.first_s)
+
+    @property
+    def stamp_times(self) -> Floats:
+        return np.array([time_s for time_s, _ in self.stamps])
+
+
+def measure_recording(recording: Recording, chunks: Iterable[Samples], settings: CycleSettings) -> CellMeasurements:
+    """`recording` need be complete only when `chunks` has ended."""
+    measured = measure_samples(chunks, settings, wall=0.0)
+    readings = _dates([recording])
+    return _dated(measured, recording.stamp_times - recording.first_s, readings[0][0] if len(readings) == 1 else None)
+
+
+def measure_pieces(pieces: Sequence[Recording], settings: CycleSettings) -> tuple[CellMeasurements, list[str]]:
+    """As one recording, in which what overlaps counts once. Also gives notes for the user."""
+    readings = _dates(pieces)
+    if len({tuple(np.argsort([each[0] for each in dates], kind="stable")) for dates in readings}) > 1:
+        raise InputError("the order of the files depends on whether their dates have the day or the month first")
+    dates = min(readings, key=lambda each: np.ptp(np.concatenate(each)), default=None)
+    origins = _origins_by_date(pieces, dates) if dates else _origins_by_clock(pieces)
+    notes = [] if dates or len(set(origins)) == 1 else ["the files have no dates, so they were ordered by name"]
+    order = sorted(range(len(pieces)), key=lambda at: (origins[at] + pieces[at].first_s, -pieces[at].last_s))
+    shifts = [origin - origins[order[0]] for origin in origins]
+    measured = measure_samples(_laid([(pieces[at], shifts[at]) for at in order]), settings, wall=0.0)
+    if not dates or len(readings) > 1:
+        return replace(measured, wall=None), notes
+    times = np.concatenate([piece.stamp_times + shift for piece, shift in zip(pieces, shifts, strict=True)])
+    rising = times.argsort(kind="stable")
+    return _dated(measured, times[rising] - pieces[order[0]].first_s, np.concatenate(dates)[rising]), notes
+
+
+def _dates(pieces: Sequence[Recording]) -> list[list[Floats]]:
+    """Each way to read the stamps of all pieces that keeps as close to their test clocks as any does."""
+    ends = np.cumsum([len(piece.stamps) for piece in pieces])[:-1]
+    readings = [np.split(each, ends) for each in date_readings([text for piece in pieces for _, text in piece.stamps])]
+    readings = [each for each in readings if all(len(dates) and np.isfinite(dates).all() for dates in each)]
+    drifts = [
+        sum(np.ptp(dates - piece.stamp_times) for piece, dates in zip(pieces, each, strict=True)) for each in readings
+    ]
+    return [each for each, drift in zip(readings, drifts, strict=True) if drift <= min(drifts) + _HOUR_S]
+
+
+def _origins_by_date(pieces: Sequence[Recording], dates: Sequence[Floats]) -> list[float]:
+    """The date at which each piece's clock read zero."""
+    offsets = [each - piece.stamp_times for piece, each in zip(pieces, dates, strict=True)]
+    origins = [float(each[0]) for each in offsets]
+    for earlier, later in pairwise(sorted(range(len(pieces)), key=lambda at: dates[at][0])):
+        # Exports of one run share its clock, which is finer than the dates, and may have stood still in a pause.
+        if np.abs(offsets[earlier] - offsets[later][0]).min() <= _DATE_STEP_S and (
+            pieces[later].opening == pieces[earlier].opening or not pieces[later].starts_from_zero
+        ):
+            origins[later] = origins[earlier]
+    return origins
+
+
+def _origins_by_clock(pieces: Sequence[Recording]) -> list[float]:
+    """A clock that starts again follows the piece before it, in the order given."""
+    origins: list[float] = []
+    runs: dict[bytes, float] = {}
+    origin, reached = 0.0, 0.0
+    for piece in pieces:
+        if piece.starts_from_zero:
+            origin = runs.setdefault(piece.opening, reached + _HOUR_S if runs else 0.0)
+        origins.append(origin)
+        reached = max(reached, origin + piece.last_s)
+    return origins
+
+
+def _laid(pieces: Iterable[tuple[Recording, float]]) -> Iterator[Samples]:
+    reached = -math.inf
+    probes = [np.empty((2, 0))]  # some times and voltages of what has been laid
+    for piece, shift in pieces:
+        overlaps, probes = True, [np.hstack(probes)]
+        for samples in piece.chunks():
+            samples = samples._replace(time_s=samples.time_s + shift)
+            if overlaps:
+                _check_agreement(probes[0], samples)
+                if not (is_new := samples.time_s > reached).any():
+                    continue
+                overlaps, start = False, is_new.argmax()
+                samples = Samples._make(each if each is None else each[start:] for each in samples)
+            reached = samples.time_s[-1]
+            probes.append(np.array([samples.time_s[::_ROWS_A_PROBE], samples.voltage_v[::_ROWS_A_PROBE]]))
+            yield samples
+
+
+def _check_agreement(probes: Floats, samples: Samples) -> None:
+    time_s, voltage_v = probes[:, (probes[0] >= samples.time_s[0]) & (probes[0] <= samples.time_s[-1])]
+    # An hour of overlap may come from the end of summer time.
+    if len(time_s) > 4 and np.ptp(time_s) > _HOUR_S:
+        gaps = np.abs(np.interp(time_s, samples.time_s, samples.voltage_v) - voltage_v)
+        if np.median(gaps) > _SAME_VOLTAGE * np.abs(voltage_v).max():
+            raise InputError("two files give other voltages for the same time, so they are not pieces of one cell")
+
+
+def _dated(measured: CellMeasurements, since_first_s: Floats, dates: Floats | None) -> CellMeasurements:
+    """Turns the seconds since the first sample into dates. A test clock may stand still while the dates go on."""
+    if dates is None or measured.wall is None:
+        return replace(measured, wall=None)
+    offsets = dates - since_first_s
+    is_steady = (np.diff(since_first_s) >= 0).all()
+    return replace(
+        measured, wall=measured.wall + (np.interp(measured.wall, since_first_s, offsets) if is_steady else offsets[0])
+    )
