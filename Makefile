@@ -2,7 +2,7 @@ PYTHON ?= python3
 PIP_INSTALL = -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 DEV = .venv/bin
 
-.PHONY: demo test lint bench soak
+.PHONY: demo test lint bench soak install-test
 
 demo: .venv-demo/ready
 	.venv-demo/bin/prognosd demo $(ARGS)
@@ -21,6 +21,9 @@ bench: .venv/ready
 
 soak: .venv/ready
 	$(DEV)/python -m benchmarks.soak $(ARGS)
+
+install-test:
+	tests/systemd/container.sh
 
 .venv-demo/ready: EXTRAS = demo
 .venv/ready: EXTRAS = dev

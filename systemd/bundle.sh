@@ -9,7 +9,7 @@ usage: bundle.sh DIR [--arch ARCH] [--python VERSION] [--extras LIST]
 
   --arch ARCH       the target's processor: aarch64 (the default) or x86_64
   --python VERSION  the target's Python (default: 3.11, as in Debian 12)
-  --extras LIST     also include these: demo, plot, or demo,plot
+  --extras LIST     also include these, with commas between: demo, opcua, plot
 END
 }
 
@@ -48,8 +48,9 @@ pip wheel --no-deps --wheel-dir "$scratch/own" "$project"
 # pip matches these tags exactly, so name each glibc up to Debian 12's.
 set -- --platform "manylinux2014_$arch"
 for minor in $(seq 17 36); do set -- "$@" --platform "manylinux_2_${minor}_$arch"; done
-pip download --dest "$scratch/wheels" --only-binary :all: --python-version "$version" "$@" \
-    --constraint "$project/constraints.txt" "$(echo "$scratch"/own/*.whl)$extras"
+pip install --constraint "$project/constraints.txt" packaging
+"$scratch/venv/bin/python" "$here/wheels.py" "$(echo "$scratch"/own/*.whl)$extras" "$scratch/wheels" "$version" "$arch" \
+    "$@" --constraint "$project/constraints.txt"
 
 mkdir -p "$folder"
 cp -r "$scratch/wheels" "$here/install.sh" "$here/prognosd.service" "$project/constraints.txt" "$folder"

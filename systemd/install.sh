@@ -5,11 +5,12 @@ umask 022
 
 usage() {
     cat <<END
-usage: install.sh [--wheels DIR] [--extras LIST] [--root DIR]
+usage: install.sh [--wheels DIR] [--extras LIST] [--root DIR] [--remove]
 
   --wheels DIR   install from a folder of wheels, with no network (the default in a folder made by bundle.sh)
-  --extras LIST  also install these: demo, plot, or demo,plot
+  --extras LIST  also install these, with commas between: demo, opcua, plot
   --root DIR     put everything under DIR, and leave this machine's users and services alone
+  --remove       stop and remove the service, and keep its config, data and user
 
 PYTHON names the interpreter (default: /usr/bin/python3).
 END
@@ -23,12 +24,13 @@ fail() {
 here=$(cd "$(dirname "$0")" && pwd)
 project=$(dirname "$here")
 python=${PYTHON:-/usr/bin/python3}
-wheels='' extras='' root=''
+wheels='' extras='' root='' remove=''
 [ ! -d "$here/wheels" ] || wheels=$here/wheels project=$here
 
 while [ $# -gt 0 ]; do
     case $1 in
         -h | --help) usage; exit 0 ;;
+        --remove) remove=yes; shift; continue ;;
         --wheels | --extras | --root) [ -n "${2:-}" ] || fail "$1 needs a value" ;;
         *) fail "unknown option $1; see --help" ;;
     esac
@@ -49,7 +51,6 @@ as_service() {
 }
 
 check_machine() {
-    [ -n "$root" ] || [ "$(id -u)" = 0 ] || fail "run it as root, with sudo"
     "$python" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
         fail "$python is not Python 3.11 or later with venv; install python3-venv, or set PYTHON"
     case $(realpath "$("$python" -c 'import sys; print(sys.executable)')") in
@@ -61,6 +62,8 @@ make_user() {
     getent group dialout >/dev/null || groupadd --system dialout
     getent passwd prognosd >/dev/null ||
         useradd --system --user-group --home-dir "$state" --no-create-home --shell /usr/sbin/nologin prognosd
+    # The unit grants this too, but `probe` runs outside it.
+    usermod --append --groups dialout prognosd
 }
 
 # Each run builds a new environment beside the one in use, so a failure leaves the service as it was.
@@ -112,6 +115,17 @@ start_service() {
     echo "prognosd is running. See: sudo -u prognosd prognosd status -c $config"
 }
 
+remove_service() {
+    unit=$root/etc/systemd/system/prognosd.service
+    is_managed=$([ -z "$root" ] && [ -d /run/systemd/system ] && [ -e "$unit" ] && echo yes) || true
+    [ -z "$is_managed" ] || systemctl disable --quiet --now prognosd
+    rm -rf "$home" "$root/usr/local/bin/prognosd" "$unit"
+    [ -z "$is_managed" ] || systemctl daemon-reload
+    echo "Removed. The config $config and the data in $state are kept."
+}
+
+[ -n "$root" ] || [ "$(id -u)" = 0 ] || fail "run it as root, with sudo"
+[ -z "$remove" ] || { remove_service; exit; }
 check_machine
 [ -n "$root" ] || make_user
 build_release

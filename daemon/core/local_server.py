@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
@@ -32,26 +32,27 @@ class LocalServer:
     def __init__(self, state_dir: Path, engine: Engine, sources: Sources, status: Callable[[], Status]) -> None:
         self._socket, self._engine, self._sources, self._status = state_dir / SOCKET_NAME, engine, sources, status
         self._requests = union_of([StatusRequest, ScreenRequest, AlarmsRequest, ProbeRequest, *engine.commands.types])
-        self._server: asyncio.Server | None = None
+        self._closing = ExitStack()
 
     async def open(self) -> bool:
         """Returns whether the socket was there already, which means that the last run was killed."""
         was_left = self._socket.exists()
         try:
-            with socket_address(self._socket.parent) as address:
-                self._server = await asyncio.start_unix_server(self._converse, address, start_serving=False)
+            # The address stays good while it serves: from Python 3.13 on, closing the server looks it up again.
+            address = self._closing.enter_context(socket_address(self._socket.parent))
+            server = await asyncio.start_unix_server(self._converse, address, start_serving=False)
+            self._closing.callback(server.close)
+            self._closing.callback(self._socket.unlink)
             # Whoever can connect can command the daemon.
             self._socket.chmod(0o660)
-            await self._server.start_serving()
+            await server.start_serving()
         except OSError as error:  # a full disk must not stop polling
             log.error("cannot make %s, so the command line cannot reach this daemon: %s", SOCKET_NAME, error)
         return was_left
 
     def close(self) -> None:
-        if self._server:
-            with suppress(OSError):  # the disk may have turned read-only
-                self._socket.unlink()
-            self._server.close()
+        with suppress(OSError):  # the disk may have turned read-only
+            self._closing.close()
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:

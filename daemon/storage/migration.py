@@ -1,7 +1,7 @@
 """Brings a state folder of an earlier release up to the present format of the history.
 
 The old file is copied first, and the change is one transaction that also sets the version. So a kill at any point
-leaves one format or the other, whole. The outbox and the libraries are still at format 1.
+leaves one format or the other, whole. The outbox reads its older format in place, and is only copied.
 """
 
 import logging
@@ -40,6 +40,8 @@ def migrate(history: History, config: Config) -> None:
         with closing(sqlite3.connect(history.path)) as database, database:
             if is_old:
                 _copy(database, backup / history.path.name)
+                for outbox in history.path.parent.glob("outbox.sqlite*"):  # nothing has it open yet
+                    shutil.copy(outbox, backup)
             database.execute("BEGIN")
             database.executemany("INSERT OR IGNORE INTO state VALUES (?, ?)", rows)
             database.execute("DROP TABLE IF EXISTS battery_state")

@@ -62,3 +62,6 @@ def test_it_installs_upgrades_and_survives_a_failed_upgrade_without_touching_dat
     assert refused.returncode == 2 and "no_such_key" in refused.stderr
     assert version("current") == "prognosd-2.0"
     assert len(list((home / "releases").iterdir())) == 2
+
+    subprocess.run([INSTALL, "--root", root, "--remove"], check=True)
+    assert {path for path in root.rglob("*") if not path.is_dir()} == {config, history}
