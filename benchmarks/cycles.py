@@ -1,5 +1,6 @@
 """Cycle accounting on NASA's raw samples, against NASA's own capacities."""
 
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,8 @@ from benchmarks.harness import Row, main, public_data
 from daemon.files.samples import read_samples
 from models.cycles.accounting import measure_samples
 from models.cycles.cycle import CycleSettings, Samples
-from models.cycles.history import judge
+from models.cycles.history import LifeLimit, judge
+from models.cycles.measurements import CellMeasurements
 
 CELLS = "B0005", "B0006", "B0007", "B0018"
 # Name, cutoff, the share of samples dropped at random, and the error allowed.
@@ -19,7 +21,19 @@ CASES = (
 )
 
 
+def _judging() -> Row:
+    random, age = np.random.default_rng(0), np.arange(1.0, 1001)
+    cells = 2 * (1 - 0.3 * (age / 1000) ** 2) * random.normal(1, 0.002, (1000, len(age)))
+    cells[random.random(cells.shape) < 0.002] /= 2
+    start = time.process_time()
+    ended = sum(judge(CellMeasurements(age, each), LifeLimit(1.6)).eol_age is not None for each in cells)
+    seconds = time.process_time() - start
+    result = f"{seconds:.2f} s of CPU, {ended} ends of life"
+    return Row("Judging 1,000 simulated cells of 1,000 cycles", result, target="1 s", met=seconds <= 1)
+
+
 def measure() -> Iterator[Row]:
+    yield _judging()
     if (data := public_data()) is None:
         yield Row("Cycle accounting", "skipped: set PROGNOSD_DATA")
         return

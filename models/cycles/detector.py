@@ -181,7 +181,7 @@ class OpenDischarge(msgspec.Struct):
             resistance_ohm=total.step_ohm if start_seen and total.step_ohm > 0 else None,
             removal_step=self.removal_step,
         )
-        if self.charge:
+        if self.charge and -self.charge.charge_ah > LEAST_DISCHARGE * charge_ah:
             # A current that the counter has shown to be rounded is no better in the charge.
             discharge = replace(discharge, **_charge_columns(self.charge, with_ah=not (by_counter and disagrees)))
         return FinishedDischarge(discharge, curve)

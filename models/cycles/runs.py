@@ -195,7 +195,7 @@ class _CleanSamples:
         starts[0], starts[1:] = direction[0] != before, direction[1:] != direction[:-1]
         size_a, voltage_v = np.abs(self.steady_a[since - 1 : stop]), self.voltage_v[since - 1 : stop]
         leaps = (size_a[1:] > _CURRENT_LEAP * size_a[:-1]) | (size_a[:-1] > _CURRENT_LEAP * size_a[1:])
-        leaps |= voltage_v[1:] > (1 + _VOLTAGE_LEAP) * np.abs(voltage_v[:-1])
+        leaps |= (voltage_v[1:] > (1 + _VOLTAGE_LEAP) * np.abs(voltage_v[:-1])) & (direction[since - first :] > 0)
         starts[since - first :] |= leaps & (direction[since - first :] != 0)
         return set((starts.nonzero()[0] + first).tolist())
 

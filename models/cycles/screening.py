@@ -26,8 +26,9 @@ SHORT = 0.02
 _LOW_START, _LOW_UNSEEN_START, _SAME_START = 0.03, 0.01, 0.001
 # Lost samples may cost a valid cycle this share of its capacity.
 _LOST = 0.01
-# Past the knee, a volt yields less than this share of what it does on average.
-_KNEE = 0.2
+# Past the knee, a volt yields less than this share of what it does on average. In a series of cells only the weakest
+# plunges, so a discharge that has nothing to be compared with is allowed the second.
+_KNEE, _SOFT_KNEE = 0.2, 0.3
 # A counter that is out by more than this factor is counting something else, and casts no doubt on the current.
 _UNRELATED = 2.0
 
@@ -51,9 +52,9 @@ class DischargeColumns:
         allowed_ah = _NEGLIGIBLE * self.capacity + self.end_doubt_ah * self.end_seen
         return ~((short_v >= _NEAR_V) & (short_v * self.end_ah_per_v >= allowed_ah))
 
-    def is_past_the_knee(self) -> Flags:
+    def is_past_the_knee(self, share: float = _KNEE) -> Flags:
         """Whether its voltage was plunging at the end, as that of an empty cell does."""
-        return self.end_ah_per_v * (self.start_v - self.end_v) < _KNEE * self.capacity
+        return self.end_ah_per_v * (self.start_v - self.end_v) < share * self.capacity
 
 
 def voltage_rose(start_v: Floats | float, end_v: Floats | float) -> Flags:
@@ -105,7 +106,7 @@ def differences(measured: CellMeasurements, rows: Indexes, usual_rows: Indexes) 
 def doubt_of_only(measured: CellMeasurements, row: int) -> Verdict:
     """A discharge with no other like it has to show by itself that it was whole."""
     only = DischargeColumns(measured, row)
-    if measured.cutoff_v is None and only.end_seen == 0 and not only.is_past_the_knee():
+    if measured.cutoff_v is None and only.end_seen == 0 and not only.is_past_the_knee(_SOFT_KNEE):
         return Verdict.ENDED_EARLY
     return Verdict.START_UNSEEN if only.start_seen == 0 and only.opens_test != 1 else Verdict.VALID
 

@@ -22,6 +22,8 @@ LEAST_STEP, SCATTERS = 0.04, 5.0
 _SLOPE_CYCLES = 9
 # A step has passed once no more than this share of it is left.
 _LEFT = 0.25
+# A young cell's full discharges can differ by this much as it settles.
+_SETTLING = 0.2
 # A rest can give back this much. So can, where it is not recorded, a warmer day, or a lower rate.
 RECOVERY, _WARMER, _SLOWER = 0.08, 0.14, 0.3
 # A knee can come on this fast per cycle while nothing is measured, and steepen by this factor between two measurements.
@@ -71,7 +73,8 @@ class CapacitySteps:
 
     def _leaves_range(self, at: int) -> bool:
         """Regaining what was lately lost is no departure, and nor is losing it again."""
-        if abs(self._size[at]) <= self._least:
+        is_settling = at < LEAST_CYCLES and self._is_whole(at)
+        if abs(self._size[at]) <= max(self._least, _SETTLING * is_settling):
             return False
         recent = self._level[self._before(at)[-LASTING_CYCLES:]]
         if self._size[at] < 0:

@@ -136,7 +136,7 @@ class CellOnTest:
 
     def correct(self, finished: FinishedDischarge, at: Instant) -> bool:
         """The last discharge, now that it is certainly over. It is published again only if it differs."""
-        stored, discharge = self._cycles(), finished.discharge
+        stored, discharge = self._cycles(self.source().last_cycle), finished.discharge
         seen = discharge_in(stored.rows[-1]) if len(stored.rows) else None
         if not (seen and math.isclose(seen.started_s, discharge.started_s, rel_tol=1e-12)):
             return False
@@ -144,7 +144,7 @@ class CellOnTest:
             return False
         row = measured_row(finished, self._settings, **dict(zip(AT, stored.rows[-1].tolist(), strict=True)))
         row[AT["wall"]] = at.wall
-        return self._enter(stored, row, finished.curve, at, early_ah=stored.rows[-1, AT["capacity_ah"]])
+        return self._enter(self._cycles(), row, finished.curve, at, early_ah=stored.rows[-1, AT["capacity_ah"]])
 
     def ids_used(self) -> set[str]:
         return {record.cell_id for record in (self.record, *self._store.cells(self.record.channel))}
@@ -186,9 +186,9 @@ class CellOnTest:
     def _judged(self, stored: StoredCycles) -> CellHistory:
         return judge_one(measurements_of(stored.rows, self._settings.cutoff_v), self._limit)
 
-    def _cycles(self) -> StoredCycles:
+    def _cycles(self, since: float = 0) -> StoredCycles:
         assert self.summary  # which measures them again if the settings have changed
-        return self._unsaved if self._is_whole else self._store.cycles(self.record).overlaid(self._unsaved)
+        return self._unsaved if self._is_whole else self._store.cycles(self.record, since=since).overlaid(self._unsaved)
 
     def _committed(self, record: CellRecord) -> StoredCycles:
         assert self.summary
@@ -206,7 +206,8 @@ class CellOnTest:
         measured = measurements_of(stored.rows, self._settings.cutoff_v)
         history = judge_cells(measured, self._limit)[-1]
         if history.swaps:
-            self._swap(history.swaps[-1], stored, at)
+            swap = history.swaps[-1]
+            self._swap(swap._replace(age=measured.age[swap.row]), stored, at)
             return True
         self._store.put(self.record, history, new, len(history) - 1)
         self._revise(history, len(history) - 1)

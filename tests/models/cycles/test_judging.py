@@ -154,3 +154,13 @@ def test_hindsight_stops_at_the_last_cycle_asked_for():
 def test_a_cutoff_above_the_cells_voltage_gives_no_valid_cycle():
     reasons = not_valid(*cells_in(Cycling().cycles([2.0] * 5).take(), cutoff_v=27))
     assert len(reasons) == 5 and "cutoff" in reasons[5]
+
+
+@pytest.mark.parametrize("count", [3, 4, 12])
+@pytest.mark.parametrize("first_ah", [2.4, 3.0, 4.5])
+def test_a_half_cells_long_first_discharge_is_not_the_norm(first_ah, count):
+    cell = Cycling(step_s=30).cycle(first_ah)
+    first, capacities_ah = cell.take(), (2 + 0.25 * 0.3 ** np.arange(count))[: count - 1]
+    first[:, 1] += np.linspace(2, 0, len(first)) ** 2  # from its open-circuit voltage
+    (history,) = cells_in(np.vstack([first, cell.cycles(capacities_ah).take()]))
+    assert history.valid[1:].all() and history.first_capacity < 2.26
