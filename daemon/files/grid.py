@@ -232,7 +232,9 @@ class Grid:
             unread = [*range(0, len(cells) - 1, field.every), len(cells) - 1][: len(cells)]
         else:
             convert, values = partial(to_number, mark=self.layout.mark), self._numbers(cells)
-            unread = [at for at in np.flatnonzero(np.isnan(values)).tolist() if cells[at]]
+            gaps = np.flatnonzero(np.isnan(values))
+            only_blanks = not len(gaps) or cells.count("") == len(gaps)
+            unread = [] if only_blanks else [at for at in gaps.tolist() if cells[at]]
         for at in unread:
             cell = cells[at] if isinstance(cells[at], str) else cell_text(cells[at])
             try:

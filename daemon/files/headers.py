@@ -60,7 +60,7 @@ class Header:
     def stated_unit(self, position: int, role: Role) -> Unit | None:
         """The unit in any name, best at its end, or in the row below it."""
         header, below = self._cells[position]
-        endings = ["".join(words(header)[cut:]) for cut in range(len(words(header)))]
+        endings = [ending for _, ending in _cuts(header)[:-1]]
         units = QUANTITIES[role].units
         return next((units[each] for each in (*endings, plain(below), *words(header)[1:]) if each in units), None)
 
@@ -115,9 +115,8 @@ class Header:
         found = []
         for position, (header, row_unit) in enumerate(self._cells):
             parts, below = words(header), "" if role in ("state", "cell", "cycle", "date") else plain(row_unit)
-            for cut in range(len(parts) + 1):
-                name, unit = "".join(parts[:cut]), "".join(parts[cut:]) or below
-                if name in names and unit in units and (name or (parts and unit in quantity.bare)):
+            for name, ending in _cuts(header):
+                if (unit := ending or below) in units and name in names and (name or (parts and unit in quantity.bare)):
                     if below and units.get(below, units[unit]) != units[unit]:
                         raise InputError(f"column {header!r} has another unit, {row_unit!r}, in the row below")
                     found.append(Column(position, name, units[unit]))
@@ -129,6 +128,13 @@ class Header:
 def plain(header: str) -> str:
     """In lower case, without blanks or punctuation."""
     return "".join(words(header))
+
+
+@lru_cache(maxsize=4096)
+def _cuts(header: str) -> list[tuple[str, str]]:
+    """Each way to part a header into a name and a unit."""
+    parts = words(header)
+    return [("".join(parts[:cut]), "".join(parts[cut:])) for cut in range(len(parts) + 1)]
 
 
 @lru_cache(maxsize=4096)

@@ -18,6 +18,7 @@ _TAIL_LINES = 30
 _SAMPLE_CELLS = 900
 _SAMPLE_ROWS = 40
 _FIRST_ROWS = 6
+_TELLING_COLUMNS = 20  # more tell nothing new of a wide table, and take long
 _DECIMAL = re.compile(r"\d\W\d\d")
 _WRAPPED = re.compile(r'^"((?:[^"\n]|"")*+)"$', re.MULTILINE)
 _UNIT = re.compile(
@@ -60,7 +61,7 @@ def find_layout(text: str) -> Layout:
     rows = [split_line(line, delimiter) for line in head]
     if max(map(len, rows)) > MAX_COLUMNS:
         raise InputError(f"there are more than {MAX_COLUMNS:,} columns")
-    header = _header_row(rows, numeric)
+    header = _header_row(rows, numeric[:_TELLING_COLUMNS])
     names = rows[header]
     has_units = _is_units(rows[header + 1])
     units = rows[header + 1] if has_units else []
@@ -115,7 +116,7 @@ def _delimiter(lines: Sequence[str]) -> str:
     """The one that lays bare the most numbers. The comma comes after the others, as it may be the decimal mark."""
 
     def numbers_found(delimiter: str) -> int:
-        rows = [split_line(line, delimiter)[:MAX_COLUMNS] for line in lines if delimiter in line]
+        rows = [split_line(line, delimiter)[: 3 * _TELLING_COLUMNS] for line in lines if delimiter in line]
         return sum(is_number(cell) for row in rows if len(row) > 1 for cell in row)
 
     found = {delimiter: numbers_found(delimiter) for delimiter in "\t;|,"}

@@ -33,7 +33,8 @@ def is_missing(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_marks(cell))
+    cell = _plain(cell)
+    return bool(_PATTERNS["."].fullmatch(cell) or _PATTERNS[","].fullmatch(cell))
 
 
 def decimal_mark(columns: Iterable[Sequence[str]], delimiter: str) -> str:

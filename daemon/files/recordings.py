@@ -21,6 +21,7 @@ _DATE_STEP_S = 61.0
 # A clock that starts within this share of the recording's length has started from zero.
 _FROM_ZERO = 0.02
 _HOUR_S = 3600.0
+_LONG_BREAK_S = 7 * 86400.0
 _ROWS_A_PROBE, _SAME_VOLTAGE = 20, 0.005
 
 
@@ -77,6 +78,10 @@ def measure_pieces(pieces: Sequence[Recording], settings: CycleSettings) -> tupl
     order = sorted(range(len(pieces)), key=lambda at: (origins[at] + pieces[at].first_s, -pieces[at].last_s))
     shifts = [origin - origins[order[0]] for origin in origins]
     measured = measure_samples(_laid([(pieces[at], shifts[at]) for at in order]), settings, wall=0.0)
+    ends = np.maximum.accumulate([pieces[at].last_s + shifts[at] for at in order])
+    breaks = np.array([pieces[at].first_s + shifts[at] for at in order])[1:] - ends[:-1]
+    if days := breaks[breaks > _LONG_BREAK_S].sum() / 86400:
+        notes.append(f"no file covers {days:.0f} days of the test. If the cell cycled then, its life is counted short")
     if not dates or len(readings) > 1:
         return replace(measured, wall=None), notes
     times = np.concatenate([piece.stamp_times + shift for piece, shift in zip(pieces, shifts, strict=True)])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from daemon.errors import InputError
+from daemon.files.cells import ReadOptions, find_cells
 from tests.daemon.files.laboratory import ARBIN, START, cells, only, problem, records, write_text
 
 FADE = np.linspace(2.0, 1.7, 12).round(4).tolist()
@@ -108,3 +109,10 @@ def test_cells_that_ran_at_the_same_time_are_not_joined(tmp_path):
     write_text(tmp_path / "a.csv", ROWS)
     write_text(tmp_path / "b.csv", records(np.multiply(FADE, 1.03)))
     assert "not pieces of one cell" in problem(tmp_path, join=True)
+
+
+def test_weeks_that_no_piece_covers_are_pointed_out(tmp_path):
+    write_text(tmp_path / "a.csv", records(FADE[:2]))
+    write_text(tmp_path / "b.csv", records(FADE[2:4], START + timedelta(days=30)))
+    (found,) = find_cells([tmp_path], ReadOptions(join=True))
+    assert "no file covers 30 days" in found.notes[0]
