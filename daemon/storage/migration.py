@@ -72,8 +72,7 @@ def _repack_cycles(database: sqlite3.Connection) -> None:
     """Format 1 kept what was seen of a discharge beside its curve, with verdicts that are now made afresh."""
     if not database.execute("SELECT 1 FROM pragma_table_info('battery_cycles') WHERE name = 'trend_ah'").fetchall():
         return
-    from daemon.pipelines.battery.store import TABLES, packed_row
-    from models.cycles.accounting import row_of
+    from models.cycles.accounting import packed_row, row_of
 
     def measured(record: bytes | None, *summary: float | None) -> bytes:
         values = dict(
@@ -90,8 +89,14 @@ def _repack_cycles(database: sqlite3.Connection) -> None:
     database.execute("CREATE TABLE IF NOT EXISTS battery_details (channel, serial, cycle, record, curve)")
     for table in "cycles", "details":
         database.execute(f"ALTER TABLE battery_{table} RENAME TO old_{table}")
-    for statement in TABLES.split(";"):
-        database.execute(statement)
+    database.execute("""
+        CREATE TABLE battery_cycles (
+        channel TEXT, serial INTEGER, cycle INTEGER, wall REAL, capacity_ah REAL, window_time_s REAL, valid INTEGER,
+        reason TEXT, current_a REAL, temperature_c REAL, missed_before INTEGER, measured BLOB,
+        PRIMARY KEY (channel, serial, cycle))""")
+    database.execute("""
+        CREATE TABLE battery_details (
+        channel TEXT, serial INTEGER, cycle INTEGER, curve BLOB, PRIMARY KEY (channel, serial, cycle))""")
     database.execute("""
         INSERT INTO battery_cycles SELECT channel, serial, cycle, wall, capacity_ah, window_time_s, valid, reason,
         current_a, temperature_c, missed_before,

@@ -36,6 +36,10 @@ def row_of(**values: float | None) -> Floats:
     return np.array([values.get(name) for name in FIELDS], dtype=float)
 
 
+def packed_row(row: Floats) -> bytes:
+    return row.astype("<f8").tobytes()
+
+
 def measured_row(finished: FinishedDischarge, settings: CycleSettings, **values: float | None) -> Floats:
     discharge, curve = finished
     (high_v, low_v), cutoff_v = settings.window_v, settings.cutoff_v

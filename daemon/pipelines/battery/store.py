@@ -13,7 +13,7 @@ from config.battery import Battery
 from daemon.core.pipeline import Export
 from daemon.storage.history import History
 from models.arrays import Floats
-from models.cycles.accounting import AT, FIELDS, measurements_of, remeasured, row_of
+from models.cycles.accounting import AT, FIELDS, measurements_of, packed_row, remeasured, row_of
 from models.cycles.cycle import CycleSettings, DischargeCurve
 from models.cycles.history import CellHistory, LifeLimit, judge_one
 from models.cycles.importing import joins_up
@@ -21,7 +21,7 @@ from models.cycles.measurements import CYCLE_COLUMNS
 
 # `measured` is a cycle's row of FIELDS, as little-endian doubles. The curve is bulky, and has a table of its own,
 # so that reading a history touches few pages.
-TABLES = """
+_TABLES = """
 CREATE TABLE IF NOT EXISTS battery_cells (
     channel TEXT, serial INTEGER, cell_id TEXT, type TEXT, cutoff_v REAL, high_v REAL, low_v REAL, eol_cycle INTEGER,
     PRIMARY KEY (channel, serial));
@@ -120,7 +120,7 @@ class BatteryStore:
         self.history = history
 
     def create(self) -> None:
-        self.history.create(TABLES)
+        self.history.create(_TABLES)
         self.history.expire("battery_misses", "wall")
 
     def cells(self, channel: str | None = None) -> list[CellRecord]:
@@ -182,10 +182,6 @@ class BatteryStore:
     ) -> None:
         row = wall, cell.channel, cell.cell_id, cycle, expected_ah, trend_ah, version
         self.history.write("INSERT INTO battery_misses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-
-
-def packed_row(row: Floats) -> bytes:
-    return row.astype("<f8").tobytes()
 
 
 def _curve_in(stored: Any) -> DischargeCurve | None:

@@ -11,8 +11,6 @@ CASES = json.loads((FOLDER / "expected.json").read_text())
 
 @pytest.mark.parametrize("case", CASES, ids=[" ".join(case["command"].split()[1:3]).split("/")[-1] for case in CASES])
 def test_a_laboratorys_file_gets_the_right_answer(prognosd, request, monkeypatch, case):
-    if any(name in case["command"] for name in ("formation.csv", "bitrode_module")):
-        request.applymarker(pytest.mark.xfail(reason="a discharge that is valid is not yet judged so"))
     monkeypatch.chdir(FOLDER)
     data = request.getfixturevalue("public_data") if "{public_data}" in case["command"] else None
     status, out, err = prognosd(*(word.format(public_data=data) for word in case["command"].split()), "--json")
