@@ -1,12 +1,10 @@
 """The daemon: wires sources, pipelines and sinks together, and starts, reloads and stops them."""
 
 import asyncio
-import fcntl
 import gc
 import logging
 import signal
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -26,6 +24,7 @@ from daemon.core.status import Chart, PartStatus, Status
 from daemon.core.tasks import Tasks
 from daemon.core.worker import WORKER, Worker
 from daemon.errors import USER_ERRORS, InputError
+from daemon.storage.archive import sole_user_of
 from daemon.storage.disk import DiskThread
 from daemon.storage.history import FILE_NAME, History
 from daemon.storage.housekeeping import Housekeeping
@@ -41,7 +40,7 @@ log = logging.getLogger(__name__)
 
 async def run_daemon(config_path: Path, config: Config) -> int:
     """Run until SIGTERM or SIGINT. Returns the exit status."""
-    with _sole_user_of(Path(config.state_dir)):
+    with sole_user_of(Path(config.state_dir)):
         return await Service(config_path, config, Clock()).run()
 
 
@@ -75,7 +74,7 @@ class Service:
             loop.add_signal_handler(number, self._signals.put_nowait, number)
         try:
             await self._apply(self._config)
-            for work in (self._housekeeping.run(), self._worker.run(), self._tick()):
+            for work in (self._housekeeping.run(), self._housekeeping.keep_mirror(), self._worker.run(), self._tick()):
                 self._tasks.start(work)
             if await self._local.open():
                 self._engine.system.event(
@@ -172,18 +171,3 @@ class Service:
         await self._sinks.stop()
         self._history.close()
         log.info("stopped")
-
-
-@contextmanager
-def _sole_user_of(state_dir: Path) -> Iterator[None]:
-    try:
-        state_dir.mkdir(mode=0o750, parents=True, exist_ok=True)
-        lock = (state_dir / "prognosd.lock").open("a")
-    except OSError as error:
-        raise InputError(f"state_dir: cannot use {state_dir} as a folder to write in: {error.strerror}") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"another prognosd is already using {state_dir}") from None
-        yield

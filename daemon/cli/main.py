@@ -22,6 +22,8 @@ COMMANDS = {
     "send": "send a command to the running daemon",
     "export": "write stored results, alarms or events as CSV",
     "registers": "print the Modbus server's register map as CSV",
+    "backup": "save the history, the models and the config in one file",
+    "restore": "put a backup in the place of the history and the models",
     "battery": "count cycles and forecast life from files",
     "ozone": "train, run and invert the concentration model on files",
     "library": "list, pin, roll back, export and import model versions",

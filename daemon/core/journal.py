@@ -16,6 +16,11 @@ def notify(state: str) -> None:
             manager.sendto(state.encode(), "\0" + address[1:] if address.startswith("@") else address)
 
 
+def ask_for_time() -> None:
+    """A start that is still making progress may take another minute."""
+    notify("EXTEND_TIMEOUT_USEC=60000000")
+
+
 def watchdog_period_s() -> float:
     """How often to feed the watchdog: well inside its limit, and at least once a second."""
     return min(1.0, int(os.environ.get("WATCHDOG_USEC", 4_000_000)) / 4e6)

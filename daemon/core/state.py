@@ -22,7 +22,10 @@ class StateStore:
         history.create(TABLE)
 
     def get(self, key: str, kind: type[T], if_damaged: T | None = None) -> T | None:
+        """`if_damaged` is also given after a repair of the history, which may have brought back an older value."""
         rows = self._history.query("SELECT value FROM state WHERE key = ?", (key,))
+        if if_damaged is not None and self._history.was_damaged:
+            return if_damaged
         try:
             return msgspec.msgpack.decode(rows[0][0], type=kind) if rows else None
         except (msgspec.DecodeError, TypeError, ValueError) as error:

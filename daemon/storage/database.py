@@ -97,3 +97,9 @@ def readable_rows(damaged: Path, table: str, first_rowid: int = 0) -> Iterator[t
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def insert_with_rowid(database: sqlite3.Connection, table: str, verb: str = "INSERT") -> str:
+    """A statement for the rows that `readable_rows` gives."""
+    columns = [quoted(name) for (name,) in database.execute("SELECT name FROM pragma_table_info(?)", (table,))]
+    return f"{verb} INTO {quoted(table)} (rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from daemon.errors import InputError
-from daemon.storage.database import STORAGE_ERRORS, check_header, check_version, connect, is_damage
+from daemon.storage import mirror
+from daemon.storage.database import STORAGE_ERRORS, DamagedRecord, check_header, check_version, connect, is_damage
 from daemon.storage.repair import check_tables, rebuild
 
 FILE_NAME = "history.sqlite"
@@ -53,7 +54,10 @@ class History:
         self._writing = threading.RLock()
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
-        if path.exists() and not path.stat().st_size:
+        self.was_damaged = False  # in this run
+        is_blank = not (path.exists() and path.stat().st_size)
+        self._is_lost = is_blank and path.with_name(mirror.FILE_NAME).exists()
+        if is_blank and path.exists() and not self._is_lost:
             self.losses.append(f"{path.name} is empty: any cycles that it held are lost")
 
     @classmethod
@@ -73,6 +77,9 @@ class History:
     def expire(self, table: str, column: str) -> None:
         """Put a table under the retention limit. `column` holds wall-clock seconds."""
         self.expiring[table] = column
+
+    def mirrored_tables(self) -> list[str]:
+        return mirror.mirrored(self._schema_script(), self.expiring)
 
     def write(self, sql: str, params: Params = (), *, urgent: bool = False) -> None:
         self._pending.append((sql, params, urgent))
@@ -154,6 +161,8 @@ class History:
 
     def _read_afresh(self, sql: str, params: Params) -> list[tuple[Any, ...]]:
         self._reader = None
+        if self._is_lost:
+            raise DamagedRecord("it is missing or empty")
         try:
             self._reader = connect(self.path, FORMAT_VERSION)
             return self._reader.execute(sql, params).fetchall()
@@ -180,11 +189,14 @@ class History:
 
     def _open_writer(self) -> sqlite3.Connection:
         if self._writer is None:
+            if self._is_lost:
+                raise DamagedRecord("it is missing or empty")
             if self._reader is None:
                 check_header(self.path)
             self._writer = connect(self.path, FORMAT_VERSION)
             try:
                 self._writer.execute("PRAGMA synchronous = FULL")
+                self._writer.execute("PRAGMA recursive_triggers = ON")  # so that the mirror hears of a replaced row
                 self._writer.executescript(self._schema_script())
                 check_tables(self._writer, self._schema_script())
             except BaseException:
@@ -222,11 +234,12 @@ class History:
         self._close_writer()
         self._reader = None
         try:
-            aside, saved = rebuild(self.path, FORMAT_VERSION, self._schema_script())
+            outcome = rebuild(self.path, FORMAT_VERSION, self._schema_script())
         except STORAGE_ERRORS as failure:
             self._repair_after = time.monotonic() + REPAIR_EVERY_S
             raise OSError(f"it is damaged ({error}), and the repair failed: {failure}") from failure
-        self.losses.append(f"{self.path.name} was damaged ({error}): kept as {aside.name}, and {saved} rows recovered")
+        self._is_lost, self.was_damaged = False, True
+        self.losses.append(f"{self.path.name} was damaged ({error}): {outcome}")
 
 
 class _ReadOnlyHistory(History):

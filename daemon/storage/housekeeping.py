@@ -1,4 +1,4 @@
-"""Commits the history off the event loop, applies its retention limit, and tells of whatever was lost."""
+"""Commits the history off the event loop, applies its retention limit, backs it up, and tells of whatever was lost."""
 
 import asyncio
 import math
@@ -9,8 +9,11 @@ from contextlib import suppress
 from daemon.core.alarms import STORAGE
 from daemon.core.messages import Event
 from daemon.core.ports import Reporter
+from daemon.errors import InputError
+from daemon.storage import mirror
+from daemon.storage.database import STORAGE_ERRORS
 from daemon.storage.disk import DiskThread
-from daemon.storage.history import History
+from daemon.storage.history import FORMAT_VERSION, History
 from daemon.storage.retention import Retention
 from drivers.reading import Instant
 
@@ -19,6 +22,7 @@ PERIOD_S = 1.0
 GATHER_S = 0.02
 EXPIRE_EVERY_S = 300.0
 REPORT_EVERY_S = 60.0
+FIRST_MIRROR_S, MIRROR_EVERY_S, MIRROR_RETRY_S = 5.0, 600.0, 20.0
 
 
 class DropReport:
@@ -48,6 +52,7 @@ class Housekeeping:
         self._history, self._disk, self._system, self._now = history, disk, system, now
         self._retention = Retention(history)
         self._expired_at = now().mono
+        history.create(mirror.TABLES)
 
     async def run(self) -> None:
         history, urgent = self._history, asyncio.Event()
@@ -63,6 +68,27 @@ class Housekeeping:
                 async with asyncio.timeout(PERIOD_S):
                     await urgent.wait()
                 await asyncio.sleep(GATHER_S)
+
+    async def keep_mirror(self) -> None:
+        history, pause_s = self._history, FIRST_MIRROR_S
+        while True:
+            await asyncio.sleep(pause_s)
+            tables, committed = history.mirrored_tables(), asyncio.Event()
+            for statement in (each for table in tables for each in mirror.triggers(table)):
+                history.write(statement)
+            history.after_commit(committed.set)
+            await committed.wait()
+            pause_s, problem = MIRROR_RETRY_S, None
+            if not history.fault:
+                try:
+                    step = await asyncio.to_thread(mirror.advance, history.path, FORMAT_VERSION, tables)
+                except (*STORAGE_ERRORS, InputError) as error:
+                    problem = f"cannot back the history up to {mirror.FILE_NAME}: {error}"
+                else:
+                    for write in step.bookkeeping():
+                        history.write(*write, urgent=True)
+                    pause_s = PERIOD_S if step.has_more else MIRROR_EVERY_S
+            self._system.check(STORAGE, problem, cause="mirror")
 
     def _step(self, now: Instant) -> None:
         self.drops.tell(now.mono)

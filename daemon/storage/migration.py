@@ -62,7 +62,7 @@ def _copy(database: sqlite3.Connection, path: Path) -> None:
         with closing(sqlite3.connect(partial)) as copy:
             copy.execute("PRAGMA journal_mode = OFF")
             # A long history on a slow card may outlast systemd's patience.
-            database.backup(copy, pages=4096, progress=lambda *_: journal.notify("EXTEND_TIMEOUT_USEC=60000000"))
+            database.backup(copy, pages=4096, progress=lambda *_: journal.ask_for_time())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -79,7 +79,7 @@ def _repack_cycles(database: sqlite3.Connection) -> None:
             zip(("cycle", "wall", "capacity_ah", "window_time_s", "valid", "missed_before"), summary, strict=True)
         )
         if values["cycle"] == 1:
-            journal.notify("EXTEND_TIMEOUT_USEC=60000000")
+            journal.ask_for_time()
         with suppress(msgspec.DecodeError, TypeError, KeyError, ValueError):
             discharge = msgspec.msgpack.decode(record or b"")["discharge"]
             return packed_row(row_of(**values | discharge | {"valid": 1, "opens_test": values["valid"]}))

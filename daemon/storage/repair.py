@@ -4,7 +4,8 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from daemon.storage.database import DamagedRecord, connect, quoted, readable_rows, set_aside
+from daemon.storage import mirror
+from daemon.storage.database import DamagedRecord, connect, insert_with_rowid, readable_rows, set_aside
 
 # Of a table under the retention limit, which may hold millions. Copying them all would outlast systemd's patience.
 NEWEST_ROWS_COPIED = 300_000
@@ -21,8 +22,8 @@ def check_tables(database: sqlite3.Connection, schema: str) -> None:
                 raise DamagedRecord(f"table {table[0]} has the wrong columns")
 
 
-def rebuild(path: Path, version: int, schema: str) -> tuple[Path, int]:
-    """Returns where the damaged file is kept, and the number of rows copied.
+def rebuild(path: Path, version: int, schema: str) -> str:
+    """Copy what can be read, fill the gaps from the rolling backup, and say what came of it.
 
     The new file takes the name only once it is whole, so a kill or a full disk on the way loses nothing.
     """
@@ -34,12 +35,13 @@ def rebuild(path: Path, version: int, schema: str) -> tuple[Path, int]:
             database.executescript(schema)
             with database:
                 copied = _copy(path, database)
+                outcome = mirror.restore(path, database)
             database.execute("PRAGMA journal_mode = WAL")
         aside = set_aside(path)
         fresh.rename(path)
     finally:
         _remove(fresh)
-    return aside, copied
+    return f"kept as {aside.name}, and {copied} rows recovered; {outcome}"
 
 
 def _format_of(damaged: Path, newest: int) -> int:
@@ -54,6 +56,8 @@ def _format_of(damaged: Path, newest: int) -> int:
 def _copy(damaged: Path, database: sqlite3.Connection) -> int:
     # Tables that no pipeline has declared yet hold users' data too.
     for row in readable_rows(damaged, "sqlite_schema"):
+        if row[1] == "trigger":  # the daemon makes them again
+            continue
         try:
             database.execute(row[-1])
         except (sqlite3.Error, TypeError, ValueError) as error:  # it exists already, or is garbled
@@ -62,8 +66,7 @@ def _copy(damaged: Path, database: sqlite3.Connection) -> int:
     grown_to = {row[2]: row[-1] for row in readable_rows(damaged, "retention") if isinstance(row[-1], int)}
     copied = 0
     for (table,) in database.execute(_TABLES).fetchall():
-        columns = [quoted(column[0]) for column in database.execute(_COLUMNS, (table,))]
-        insert = f"INSERT INTO {quoted(table)} (rowid, {', '.join(columns)}) VALUES (?{', ?' * len(columns)})"
+        insert = insert_with_rowid(database, table)
         for row in readable_rows(damaged, table, max(0, grown_to.get(table, 0) - NEWEST_ROWS_COPIED)):
             with suppress(sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError):
                 copied += database.execute(insert, row).rowcount

@@ -229,3 +229,29 @@ def test_drops_since_the_last_report_are_told_at_a_stop(make_broker, subscribe, 
     daemon.stop()
     last = subscriber.wait_for("events", lambda event: event["kind"] == "data dropped", after=1)
     assert int(last["message"].split()[0]) > 5
+
+
+def test_a_stop_on_a_disk_that_takes_no_change_is_clean(make_daemon, meter):
+    daemon = make_daemon(free_port(), counter_sections(meter.url)).start()
+    (daemon.state_dir / "prognosd.sock").unlink()
+    (daemon.state_dir / "prognosd.sock").mkdir()  # so that removing it fails, even for root
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    polls = meter.cycler.polls
+    wait_until(lambda: meter.cycler.polls > polls + 5)
+    assert daemon.stop() == 0
+
+
+def test_a_history_that_has_gone_comes_back_from_its_rolling_backup(broker, subscriber, make_daemon):
+    with Bench(Cycler([fading_channel(step_s=120)])) as bench:
+        daemon = make_daemon(broker.port, sections.link_section(bench) + sections.cycler_sections(bench, 0.005)).start()
+        subscriber.wait_for("batteries/cell1/cycle")
+    first = daemon.cli("export", "cycles").stdout.splitlines()[:2]
+    daemon.stop()
+    daemon.start()
+    wait_until((daemon.state_dir / "history-mirror.sqlite").exists)
+    assert daemon.cli("backup", daemon.folder / "beside.zip").returncode == 0
+    daemon.stop()
+    (daemon.state_dir / "history.sqlite").unlink()
+    daemon.start()
+    assert "restored" in subscriber.wait_for("events", lambda event: event["source"] == "history")["message"]
+    assert daemon.cli("export", "cycles").stdout.splitlines()[:2] == first
