@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
+from unicodedata import normalize
 
 from daemon.errors import InputError
 from daemon.files.cyclers import Naming, Role, known_layouts
@@ -139,8 +140,6 @@ def _cuts(header: str) -> list[tuple[str, str]]:
 
 @lru_cache(maxsize=4096)
 def words(header: str) -> tuple[str, ...]:
-    header = header.lower()
-    for sign, simple in (("µ", "u"), ("μ", "u"), ("℃", "c"), ("º", ""), ("\ufffd", "?"), ("⁻¹", "")):
-        header = header.replace(sign, simple)
+    header = normalize("NFKC", header.replace("º", "°")).lower().replace("μ", "u").replace("\ufffd", "?")
     # The bars stay: BioLogic's |I| is not the current.
     return tuple(re.findall(r"(?:[^\W_]|[?|])+|%", header)[:12])

@@ -122,7 +122,7 @@ def _delimiter(lines: Sequence[str]) -> str:
     found = {delimiter: numbers_found(delimiter) for delimiter in "\t;|,"}
     best = max(found, key=found.__getitem__)
     # Blanks separate only where nothing else does, apart from commas that turn out to be decimal marks.
-    if not found[best] or (best == "," and all(is_number(cell) for cell in lines[-1].split())):
+    if not found[best] or (best == "," and all(is_number(cell) and cell[-1] != "," for cell in lines[-1].split())):
         return " " if numbers_found(" ") else ","
     return best
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -136,7 +137,7 @@ class _Directions(dict[str, float]):
         self._patterns += [(each.lower(), 1.0) for cycler in header.cyclers for each in cycler.charging]
 
     def __missing__(self, state: str) -> float:
-        text = state.strip().lower()
+        text = normalize("NFKC", state).strip().lower()
         direction = next((sign for pattern, sign in self._patterns if fnmatchcase(text, pattern)), 0.0)
         if len(self) < _MOST_STATES:
             self[state] = direction

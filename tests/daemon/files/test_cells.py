@@ -15,6 +15,7 @@ from tests.daemon.files.test_samples import EXPORTS
     "content",
     [
         "cycle,capacity_ah\n1,1.856\n2,1.846\n",
+        "cycle, capacity_ah\n1, 1.856\n2, 1.846\n",
         "Cell 7\n\nCYCLE;Capacity (Ah)\n2;1,846\n;\n1;1,856\n",
         "Cycle Index,Chg. Cap.(mAh),DChg. Cap.(mAh),End Voltage(V)\n1,1900,1856,2.7\n2,1890,1846,2.7\n",
     ],

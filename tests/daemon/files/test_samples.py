@@ -202,3 +202,9 @@ def test_endless_remarks_are_refused_before_their_end(save, monkeypatch, remark)
     packed = gzip.compress(EXPORTS["plain"].encode()) + gzip.compress(f"{remark}\n".encode() * 20_000) * 1000
     with pytest.raises(InputError, match="hardly any data"):
         read(save(packed))
+
+
+def test_wide_letters_are_the_same_letters(save):
+    wide = {code: code + 0xFEE0 for code in range(ord("A"), ord("z") + 1)}
+    content = "Time (s),U (V),I (mA),State\n0,4,2000,Discharge\n1,4,2000,Discharge\n".translate(wide)
+    assert read(save(content))[:, 2].tolist() == [-2, -2]
