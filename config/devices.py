@@ -2,7 +2,7 @@
 
 import re
 import struct
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 from msgspec.structs import force_setattr
@@ -13,10 +13,16 @@ from config.errors import suggestion
 
 Table = Literal["holding", "input", "coil", "discrete"]
 Order = Literal["ABCD", "CDAB", "BADC", "DCBA"]
-PointType = Literal["int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bool"]
+CodedType = Literal["bcd16", "bcd32", "sign_magnitude16"]
+PointType = Literal[
+    "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64", "bool", CodedType
+]
+Tolerance = Literal["transaction-id", "unit-id", "length"]
+BitNumber = Annotated[int, Meta(ge=0, le=63)]
 Interval = Annotated[float, Meta(ge=0.001, le=86_400)]
 Text = Annotated[str, Meta(min_length=1, max_length=200)]
 
+CODED_TYPES = get_args(CodedType)
 BIT_TABLES = ("coil", "discrete")
 STRUCT_CODES: dict[PointType, str] = {
     "int16": "h",
@@ -29,6 +35,9 @@ STRUCT_CODES: dict[PointType, str] = {
     "float32": "f",
     "float64": "d",
     "bool": "H",
+    "bcd16": "H",
+    "bcd32": "I",
+    "sign_magnitude16": "H",
 }
 _TABLE_OF_DIGIT: dict[str, Table] = {"0": "coil", "1": "discrete", "3": "input", "4": "holding"}
 
@@ -38,6 +47,9 @@ class Link(Section, frozen=True, kw_only=True):
     timeout_s: Annotated[float, Meta(ge=0.001, le=60)] = 1.0
     gap_s: Annotated[float, Meta(ge=0, le=10)] = 0.0
     echo: bool = False
+    connect_delay_s: Annotated[float, Meta(ge=0, le=60)] = 0.0
+    tolerate: tuple[Tolerance, ...] = ()
+    reply_gap_s: Annotated[float, Meta(ge=0.001, le=60)] | None = None
     retry_s: Annotated[float, Meta(ge=0.01, le=3600)] = 0.5
     retry_max_s: Annotated[float, Meta(ge=0.01, le=3600)] = 10.0
 
@@ -61,14 +73,17 @@ class Point(Section, frozen=True, kw_only=True):
     table: Table = "holding"
     type: PointType = "uint16"
     order: Order = "ABCD"
+    enron: bool = False  # the device hands its own to each 32-bit point
     # Where a text instrument says it.
     query: Text | None = None
     field: Annotated[int, Meta(ge=0, le=999)] | None = None
     pattern: Text | None = None
     # From the raw number to the value, in this order.
     invalid: tuple[int | float, ...] = ()
-    bit: Annotated[int, Meta(ge=0, le=63)] | None = None
+    bit: BitNumber | None = None
+    bits: tuple[BitNumber, BitNumber] | None = None
     scale: float = 1.0
+    exponent: Name | None = None
     offset: float = 0.0
     range: tuple[float, float] | None = None
     valid_when: dict[Name, float | tuple[float, ...]] = {}
@@ -83,7 +98,13 @@ class Point(Section, frozen=True, kw_only=True):
             raise ValueError("scale: must not be 0")
         if self.range and self.range[0] >= self.range[1]:
             raise ValueError("range: must be [low, high], with low under high")
+        if self.bits and (self.bit is not None or self.bits[0] > self.bits[1]):
+            raise ValueError("bits: must be [lowest, highest], in place of `bit`")
+        if self.enron and self.width != 2:
+            raise ValueError(f"enron: is for 32-bit types, not {self.type}")
         if self.address is None:
+            if self.type in CODED_TYPES:
+                raise ValueError(f"type: {self.type} is for Modbus registers, and needs an `address`")
             self._check_pattern()
         else:
             self._check_registers(self.address)
@@ -100,7 +121,13 @@ class Point(Section, frozen=True, kw_only=True):
     @property
     def can_be_written(self) -> bool:
         """Only whole holding registers are ever written: never a coil or a bit, which could switch something on."""
-        return self.address is not None and self.table == "holding" and self.bit is None
+        is_plain = not (self.bit_field or self.exponent or self.enron or self.type in CODED_TYPES)
+        return self.address is not None and self.table == "holding" and is_plain
+
+    @property
+    def bit_field(self) -> tuple[int, int] | None:
+        """The lowest and the highest bit, from `bit` or `bits`."""
+        return self.bits if self.bit is None else (self.bit, self.bit)
 
     def sentinels(self) -> frozenset[float]:
         """`invalid` as the decoder sees it: 0x8000 is -32768 in an int16, and -999.9 is rounded in a float32."""
@@ -128,14 +155,14 @@ class Point(Section, frozen=True, kw_only=True):
         if self.query or self.pattern or self.field is not None:
             raise ValueError("give `address` for a Modbus device, or `query`, `field` and `pattern` for text, not both")
         if self.table in BIT_TABLES:
-            if self.type not in ("bool", "uint16") or self.bit is not None:
+            if self.type not in ("bool", "uint16") or self.bit_field:
                 raise ValueError(f"a {self.table} is one bit: leave out `type` and `bit`")
         elif self.type == "bool":
             raise ValueError("type: bool is for coils and discrete inputs; for a flag in a register, set `bit`")
         if address + self.width > 65536:
             raise ValueError(f"address: a {self.type} at {address} runs past the last register")
-        if self.bit is not None and (self.is_float or self.bit >= 16 * self.width):
-            raise ValueError(f"bit: a {self.type} has no bit {self.bit}")
+        if self.bit_field and (self.is_float or self.bit_field[1] >= 16 * self.width):
+            raise ValueError(f"{'bits' if self.bits else 'bit'}: a {self.type} has no bit {self.bit_field[1]}")
         try:
             self.sentinels()
         except (OverflowError, struct.error):
@@ -161,8 +188,9 @@ class Device(Section, frozen=True, kw_only=True):
     max_registers: Annotated[int, Meta(ge=1, le=125)] = 125
     max_gap: Annotated[int, Meta(ge=0, le=123)] = 0
     write_multiple: bool = False
+    enron: bool = False
     # Text.
-    terminator: Literal["\n", "\r", "\r\n"] = "\n"
+    terminator: Literal["\n", "\r", "\r\n", ""] = "\n"
     separator: Text = ","
     fields: Annotated[int, Meta(ge=1, le=1000)] | None = None
     checksum: Literal["sum"] | None = None
@@ -182,6 +210,19 @@ class Device(Section, frozen=True, kw_only=True):
                     raise ValueError(f"points.{name}.valid_when: this device has no point {status!r}{hint}")
                 if self.points[status].valid_when:
                     raise ValueError(f"points.{name}.valid_when: {status} has a valid_when of its own")
+            if point.exponent:
+                self._check_exponent(name, point.exponent)
+            if self.enron and point.width > 1:
+                if point.width > 2:
+                    raise ValueError(f"points.{name}.type: an Enron device has no {point.type}")
+                force_setattr(point, "enron", True)
+
+    def _check_exponent(self, name: str, exponent: str) -> None:
+        if exponent not in self.points:
+            hint = suggestion(exponent, self.points)
+            raise ValueError(f"points.{name}.exponent: this device has no point {exponent!r}{hint}")
+        if self.points[exponent].exponent or self.points[exponent].valid_when:
+            raise ValueError(f"points.{name}.exponent: {exponent} has an exponent or a valid_when of its own")
 
     @property
     def pushes(self) -> bool:

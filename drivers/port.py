@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import fcntl
 import io
 import os
 import socket
@@ -74,6 +75,8 @@ class LinkPort:
         self._opened_at = self.loop.time()
         self._failure = f"{self.carrier} was closed"
         self._on_open()
+        if self._link.connect_delay_s:
+            await self.listen(self._link.connect_delay_s)
 
     def close(self) -> None:
         if self._opening:
@@ -87,8 +90,7 @@ class LinkPort:
             if isinstance(self.carrier, SerialLine):
                 with suppress(termios.error):
                     termios.tcflush(self._descriptor, termios.TCOFLUSH)  # or close() waits for it to drain
-            with suppress(OSError):
-                self._handle.close()
+            _release(self._handle)
             self._handle = None
             self.is_open = False
         self._wake()
@@ -227,19 +229,41 @@ def _open_serial(line: SerialLine) -> Handle:
     import serial
 
     # The inter-byte timeout sets VMIN to 1, so that an empty read means a hang-up and nothing else.
-    return serial.Serial(
+    port = serial.Serial(
         line.path, line.baud, line.data_bits, line.parity, line.stop_bits, inter_byte_timeout=0, exclusive=True
     )
+    try:
+        fcntl.ioctl(port, termios.TIOCEXCL)  # pyserial's lock keeps out only the programs that ask for it
+        if line.parity != "N":
+            check_parity(port.fileno())
+    except (OSError, termios.error):
+        _release(port)
+        raise
+    return port
+
+
+def check_parity(descriptor: int) -> None:
+    """pyserial only sends parity. With this a bad byte reads as NUL; to leave it out would turn 3.71 into 371."""
+    flags, *rest = termios.tcgetattr(descriptor)
+    termios.tcsetattr(descriptor, termios.TCSANOW, [flags & ~(termios.IGNPAR | termios.PARMRK) | termios.INPCK, *rest])
+
+
+def _release(handle: Handle) -> None:
+    if not isinstance(handle, socket.socket):
+        with suppress(OSError):
+            fcntl.ioctl(handle, termios.TIOCNXCL)  # on a pty, it would outlast the descriptor
+    with suppress(OSError):
+        handle.close()
 
 
 def _close_unwanted(opening: Future[Handle]) -> None:
     if not opening.exception():
-        opening.result().close()
+        _release(opening.result())
 
 
 def _cause(error: Exception) -> str:
     number = error.args[0] if error.args else None
-    if number == errno.EWOULDBLOCK:
+    if number in (errno.EWOULDBLOCK, errno.EBUSY):
         return "in use by another program"
     if isinstance(error, termios.error):
         return "it does not accept this baud rate or format"

@@ -1,15 +1,17 @@
 """Making a probe's report, with hints for the usual mistakes of commissioning."""
 
-import math
 from collections.abc import Iterator
 from typing import get_args
 
+from msgspec.structs import replace
+
 from config.cautions import device_cautions, link_cautions
-from config.devices import BIT_TABLES, Link, Order, Point
+from config.devices import BIT_TABLES, CODED_TYPES, Link, Order, Point
 from config.endpoint import SerialLine
 from drivers.device import DeviceState
 from drivers.errors import LinkError
 from drivers.modbus.codec import decode
+from drivers.quality import PointRule
 from drivers.reader import ProbeTrace, RawPoll
 from drivers.report import PointReport, ProbeReport, settings_digest
 
@@ -26,6 +28,12 @@ HINTS = {
     "exception 2,": "no such address: manuals often count from 1 and the wire from 0, so try one less, or `reference`",
     "exception 10,": "the gateway has no route for this unit_id",
     "exception 11,": "check unit_id, and the gateway's serial settings and wiring",
+    "with another transaction id": 'if a longer timeout_s does not help, set tolerate = ["transaction-id"] on the link',
+    "a reply with unit id": 'set tolerate = ["unit-id"] on the link',
+    "than its header says": 'set tolerate = ["length"] on the link',
+    "four bytes for each address": "it keeps 32 bits at each address: set enron = true, and use 32-bit types",
+    "is not BCD": "check `order`, and that the register really holds BCD",
+    "its exponent": 'a point that holds an exponent usually needs type = "int16"',
     "no line end": "check the baud rate, and that the instrument ends its replies with CR or LF",
     "more lines came": "the instrument pushes lines or gives several for a query; for pushed lines, leave out `query`",
     "is not a number": "pick the number out of the reply with `field` or `pattern`",
@@ -45,7 +53,7 @@ def build_report(state: DeviceState, link: Link, trace: ProbeTrace, outcome: Raw
     )
     if isinstance(outcome, LinkError):
         report.reason = str(outcome)
-        if report.reason.startswith("timeout"):
+        if report.reason.startswith("timeout") and not trace.quirks:
             report.hints.append(_silence_hint(state, link, trace))
     else:
         report.online, report.latency_s = True, sum(exchange.seconds or 0.0 for exchange in trace.exchanges)
@@ -54,8 +62,10 @@ def build_report(state: DeviceState, link: Link, trace: ProbeTrace, outcome: Raw
             _point_report(name, point, values[name], outcome.faults.get(name), trace.registers.get(name))
             for name, point in device.points.items()
         ]
-        report.hints += _reading_hints(state, report)
-    causes = {report.reason or "", *(point.fault or "" for point in report.points)}
+        report.hints += _reading_hints(state, report, trace)
+        if trace.lacks_line_end and not link.reply_gap_s:
+            report.hints.append("its replies have no line end, so each costs timeout_s: set reply_gap_s on the link")
+    causes = {report.reason or "", *trace.quirks, *(point.fault or "" for point in report.points)}
     report.hints += (hint for words, hint in HINTS.items() if any(words in cause for cause in causes))
     report.hints += (*link_cautions(device.link, link), *device_cautions(state.name, device))
     return report
@@ -63,14 +73,33 @@ def build_report(state: DeviceState, link: Link, trace: ProbeTrace, outcome: Raw
 
 def _point_report(name: str, point: Point, value: float | None, fault: str | None, data: bytes | None) -> PointReport:
     orders: dict[str, float | None] = {}
-    if data is not None and point.bit is None:
+    if data is not None and not point.bit_field and not point.exponent:
         for order in get_args(Order) if point.width > 1 else ("ABCD", "BADC"):
-            reading = decode(data, point, order) * point.scale + point.offset
-            orders[order] = reading if math.isfinite(reading) else None
+            orders[order] = _value_as(data, replace(point, order=order, range=None, invalid=()))
     words = data.hex(" ", 2).upper() if data else None
     return PointReport(
         name=name, source=_source(point), words=words, value=value, unit=point.unit, fault=fault, orders=orders
     )
+
+
+def _value_as(data: bytes, point: Point) -> float | None:
+    value = PointRule(point).apply(decode(data, point, point.order))
+    return None if isinstance(value, str) else value
+
+
+def _other_codings(data: bytes, point: Point) -> Iterator[str]:
+    """The keys that would bring an integer inside its range."""
+    if point.is_float or not point.range:
+        return
+    point = replace(point, invalid=())
+    codings = {
+        f'type = "{kind}"': replace(point, type=kind) for kind in CODED_TYPES if kind.endswith(str(8 * len(data)))
+    }
+    if point.width == 1:
+        codings |= {f"bits = [{low}, {low + 7}]": replace(point, bits=(low, low + 7)) for low in (0, 8)}
+    for key, other in codings.items():
+        if (value := _value_as(data, other)) is not None:
+            yield f"{key} gives {value:.7g}"
 
 
 def _source(point: Point) -> str:
@@ -78,7 +107,8 @@ def _source(point: Point) -> str:
         return " ".join(filter(None, [point.query, "" if point.field is None else f"field {point.field}"])) or "line"
     if point.table in BIT_TABLES:
         return f"{point.table} {point.address}"
-    return f"{point.table} {point.address} {point.type} {point.order if point.bit is None else f'bit {point.bit}'}"
+    part = "bits {}-{}".format(*point.bits) if point.bits else point.order if point.bit is None else f"bit {point.bit}"
+    return f"{point.table} {point.address} {point.type} {part}"
 
 
 def _silence_hint(state: DeviceState, link: Link, trace: ProbeTrace) -> str:
@@ -94,10 +124,11 @@ def _silence_hint(state: DeviceState, link: Link, trace: ProbeTrace) -> str:
         checks.insert(0, f"unit_id (now {state.device.unit_id})")
         if not isinstance(carrier, SerialLine):
             checks.append("whether it speaks tcp:// or rtu+tcp://")
-    return f"check {', '.join(checks)}; a slow device needs a longer timeout_s"
+    pause = "" if link.connect_delay_s else ", and one that is deaf just after connecting needs connect_delay_s"
+    return f"check {', '.join(checks)}; a slow device needs a longer timeout_s{pause}"
 
 
-def _reading_hints(state: DeviceState, report: ProbeReport) -> Iterator[str]:
+def _reading_hints(state: DeviceState, report: ProbeReport, trace: ProbeTrace) -> Iterator[str]:
     for reading in report.points:
         point = state.device.points[reading.name]
         is_sentinel = "no data" in (reading.fault or "")
@@ -109,6 +140,10 @@ def _reading_hints(state: DeviceState, report: ProbeReport) -> Iterator[str]:
             yield f"{reading.name} looks wrong in order {point.order}: {', '.join(better)}. Check `order`"
         else:
             yield f"{reading.name} looks wrong in every byte order: check `type` and `scale`, and try one address less"
+        if codings := list(_other_codings(trace.registers[reading.name], point)):
+            yield f"{reading.name} may be coded otherwise: {', '.join(codings)}"
+        if not point.is_float:
+            yield f"if another register holds a power of ten for {reading.name}, name its point in `exponent`"
     if state.health.polls and not state.health.online:
         yield f"it answered now, but the daemon has it as offline: {state.health.reason}"
     if report.latency_s and report.latency_s > state.device.period_s:

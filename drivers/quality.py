@@ -2,35 +2,41 @@
 
 import math
 
-from config.devices import Device, Point
+from config.devices import CODED_TYPES, Device, Point
 
 Values = dict[str, float | None]
 
 ROUNDING = 2**-24  # a float32 of 3.7 is a little over 3.7, and still within a range that ends there
+LARGEST_EXPONENT = 10  # as in SunSpec
 COUNTER_UNPROVEN = "waiting for the device's counter to change"
 
 
 class PointRule:
-    """One point's sentinels, bit, scale, offset and range."""
+    """One point's sentinels, bits, coding, scale, offset and range."""
 
     def __init__(self, point: Point) -> None:
         self._sentinels = point.sentinels()
-        self._bit = point.bit
+        self._bits = point.bit_field or ((0, 16 * point.width - 1) if point.type in CODED_TYPES else None)
+        self._coding = "uint" if point.bit is not None else point.type
         self._scale, self._offset = point.scale, point.offset
         self._scaled = point.scale != 1 or point.offset != 0
         # Dividing by 10 makes 3.7 of 37, where multiplying by 0.1 makes 3.7000000000000002.
         self._divisor = 1 / point.scale if (1 / point.scale).is_integer() else None
         low, high = self._range = point.range or (-math.inf, math.inf)
         self._low, self._high = low - ROUNDING * abs(low), high + ROUNDING * abs(high)
-        self.is_plain = not (self._sentinels or self._scaled or point.range) and point.bit is None
+        self.is_plain = not (self._sentinels or self._scaled or point.range or self._bits)
 
-    def apply(self, raw: float) -> float | str:
+    def apply(self, raw: float, exponent: int = 0) -> float | str:
         """The value, or the reason why there is none."""
         if raw in self._sentinels:
             return f"the device's code for no data ({raw:.10g})"
         value = raw
-        if self._bit is not None and math.isfinite(raw):
-            value = int(raw) >> self._bit & 1
+        if self._bits and math.isfinite(raw):
+            if isinstance(number := _number_in(int(raw), *self._bits, self._coding), str):
+                return number
+            value = number
+        if exponent:
+            value = value * 10**exponent if exponent > 0 else value / 10**-exponent
         if self._scaled:
             value = (value / self._divisor if self._divisor else value * self._scale) + self._offset
         if not math.isfinite(value):
@@ -40,10 +46,26 @@ class PointRule:
         return value
 
 
+def _number_in(raw: int, lowest: int, highest: int, coding: str) -> int | str:
+    """What a field of bits means. In a signed type, its highest bit is the sign."""
+    sign = 1 << highest - lowest
+    field = raw >> lowest & 2 * sign - 1
+    if coding.startswith("bcd"):
+        digits = f"{field:X}"
+        return int(digits) if digits.isdigit() else f"0x{digits} is not BCD: it has a digit above 9"
+    if field & sign and coding.startswith("sign_magnitude"):
+        return sign - field
+    if field & sign and coding.startswith("int") and highest > lowest:
+        return field - 2 * sign
+    return field
+
+
 class DeviceRules:
     def __init__(self, device: Device) -> None:
         self.points = {name: PointRule(point) for name, point in device.points.items()}
-        self._not_plain = {name: rule for name, rule in self.points.items() if not rule.is_plain}
+        self._exponents = {name: point.exponent for name, point in device.points.items() if point.exponent}
+        self._fixed = {name: rule for name, rule in self.points.items() if name not in self._exponents}
+        self._not_plain = {name: rule for name, rule in self._fixed.items() if not rule.is_plain}
         self._nulls: Values = dict.fromkeys(device.points)
         self._conditions = [
             (name, status, wanted if isinstance(wanted, tuple) else (wanted,))
@@ -55,9 +77,16 @@ class DeviceRules:
         """Every point's value. Adds to `faults` the reason for each further null."""
         values = self._nulls | raw
         # A plain point needs looking at only if some number is not finite, which the sum shows.
-        for name, rule in (self._not_plain if math.isfinite(sum(raw.values())) else self.points).items():
+        for name, rule in (self._not_plain if math.isfinite(sum(raw.values())) else self._fixed).items():
             if name in raw:
                 value = rule.apply(raw[name])
+                if isinstance(value, str):
+                    values[name], faults[name] = None, value
+                else:
+                    values[name] = value
+        for name, source in self._exponents.items():
+            if name in raw:
+                value = self._with_exponent(name, raw[name], source, values[source])
                 if isinstance(value, str):
                     values[name], faults[name] = None, value
                 else:
@@ -67,6 +96,13 @@ class DeviceRules:
                 values[name] = None
                 faults[name] = f"not valid while {status} is {'unknown' if present is None else f'{present:g}'}"
         return values
+
+    def _with_exponent(self, name: str, raw: float, source: str, exponent: float | None) -> float | str:
+        if exponent is None:
+            return f"its exponent, {source}, is unknown"
+        if exponent != int(exponent) or abs(exponent) > LARGEST_EXPONENT:
+            return f"its exponent, {source}, is {exponent:g}: not a whole number within {LARGEST_EXPONENT} of 0"
+        return self.points[name].apply(raw, int(exponent))
 
 
 class ScanCounter:

@@ -28,6 +28,8 @@ class ProbeTrace(msgspec.Struct):
 
     exchanges: list[Exchange] = []
     registers: dict[str, bytes] = {}  # by point
+    quirks: set[str] = set()  # how replies broke the standard
+    lacks_line_end: bool = False
 
 
 class Reader(Protocol):

@@ -6,13 +6,15 @@ from collections.abc import Collection
 from config.devices import Link
 from config.endpoint import SerialLine
 from drivers.errors import ClosedError, LinkError, RefusedError, SilenceError
-from drivers.modbus.framing import SHORTEST_RTU, AsciiFraming, Framing, RtuFraming, TcpFraming
+from drivers.modbus.framing import SHORTEST_RTU, AsciiFraming, Framing, LooseTcpFraming, RtuFraming, TcpFraming
+from drivers.modbus.quirks import ANONYMOUS_UNITS, HEAD_BYTES, WRONG_LENGTH, diagnose, intended_id, spaced_id
 from drivers.modbus.requests import EXCEPTION_FLAG, EXCEPTIONS, NOT_REACHED, ModbusRequest, fits
 from drivers.modbus.unanswered import UnansweredRequests, outvoted
 from drivers.port import LinkPort
 
 SILENCE_BITS = 3.5 * 11  # between frames: three and a half characters
 MIN_SILENCE_S = 0.00175  # above 19200 baud
+MOST_PADDING = 4  # bytes left over after a frame, that are not taken for the start of another
 
 
 class ModbusClient:
@@ -23,31 +25,41 @@ class ModbusClient:
         self.discarded: Counter[int] = Counter()  # by unit
         self.asked_at = self.answered_at = 0.0  # loop times of the last request that was answered
         self.in_step = False  # whether every reply that may come is one that we have counted
+        self.quirks_seen: set[str] = set()  # for a probe: a later request may fail in a less telling way, or not at all
         self._link = link
         protocol = link.endpoint.protocol
         self._numbered = protocol == "tcp"
-        self._framing: Framing = (
-            TcpFraming() if self._numbered else RtuFraming(units) if protocol == "rtu" else AsciiFraming()
-        )
+        self._units = units
+        self._any_unit = "unit-id" in link.tolerate
+        self._loose_ids = self._numbered and "transaction-id" in link.tolerate
+        self._loose_length = self._numbered and "length" in link.tolerate
+        self._spaces_ids = self._loose_ids or self._loose_length
+        senders = {*units, *ANONYMOUS_UNITS} if self._any_unit else units
+        self._framing: Framing = RtuFraming(senders) if protocol == "rtu" else AsciiFraming()
+        if self._numbered:
+            self._framing = LooseTcpFraming(senders) if self._loose_length else TcpFraming()
         carrier = self.port.carrier
         silence_s = max(SILENCE_BITS / carrier.baud, MIN_SILENCE_S) if isinstance(carrier, SerialLine) else 0.0
         self._gap_s = max(link.gap_s, silence_s)
         self._byte_s = self.port.character_s * (2 if protocol == "ascii" else 1)
-        self._unanswered = {unit: UnansweredRequests(link.timeout_s) for unit in units}
+        self._unanswered = {unit: UnansweredRequests(link.timeout_s) for unit in ([0] if self._any_unit else units)}
         self._echoes: bool | None = None  # unknown until a reply has come with or without an echo
         self._quiet_until = 0.0
         self._buffer = bytearray()
         # The exchange in progress.
-        self._transaction = 0
+        self._sent = self._transaction = 0
         self._request: ModbusRequest | None = None
         self._reply: bytes | None = None
         self._reply_numbered = False
         self._echo = b""
         self._misfit = ""
+        self._head = b""  # of what came since the request, to say what is wrong with it
 
     async def read(self, request: ModbusRequest, fence: ModbusRequest) -> list[bytes]:
         """The data of enough replies for their median to be believed. On a healthy line that is one."""
         was_open = self.port.is_open
+        if self._any_unit:
+            request, fence = _of_any_unit(request), _of_any_unit(fence)
         try:
             return await self._read(request, fence)
         except ClosedError:
@@ -57,6 +69,8 @@ class ModbusClient:
         return await self._read(request, fence)
 
     async def write(self, request: ModbusRequest, fence: ModbusRequest) -> None:
+        if self._any_unit:
+            request, fence = _of_any_unit(request), _of_any_unit(fence)
         await self._clear_way(request, fence)
         await self._ask(request)
 
@@ -66,7 +80,8 @@ class ModbusClient:
         await self._clear_way(request, fence)
         rivals = self._unanswered[request.shape[0]].rivals(request, self.port.loop.time())
         replies = [await self._ask(request)]
-        while rivals and not self._reply_numbered and not outvoted(rivals, replies):
+        # Spaced ids are few, and may come round again while a reply is still owed.
+        while rivals and (self._spaces_ids or not self._reply_numbered) and not outvoted(rivals, replies):
             replies.append(await self._ask(request))
         return replies
 
@@ -108,14 +123,15 @@ class ModbusClient:
         if not self._numbered or self._gap_s:
             await port.listen(self._quiet_until - port.loop.time())
             await port.wait_for_silence(self._gap_s)
-        self._transaction = self._transaction % 0xFFFF + 1
+        self._sent += 1
+        self._transaction = spaced_id(self._sent) if self._spaces_ids else self._transaction % 0xFFFF + 1
         frame = self._framing.encode(request.message, self._transaction)
         if not self._numbered:
             self._buffer.clear()
             # An echo is looked for even where none is expected, unless a true reply could be mistaken for it.
             self._echo = b"" if self._echoes is False and self._framing.split(bytearray(frame)) else frame
         was_answering = not unanswered.queued
-        self._request, self._reply, self._misfit = request, None, ""
+        self._request, self._reply, self._misfit, self._head = request, None, "", b""
         try:
             unanswered.add(request, port.loop.time())
             port.send(frame)
@@ -137,16 +153,25 @@ class ModbusClient:
     def _timed_out(self, was_answering: bool) -> SilenceError:
         if was_answering and not self._numbered:  # do not talk over a reply that is only a little late
             self._quiet_until = self.port.loop.time() + self._link.timeout_s
-        if self._misfit:
+        broke_off = len(self._buffer) > (MOST_PADDING if self._loose_length else 0)
+        if quirk := self._quirk():
+            self.quirks_seen.add(quirk)
+            seen = f" (only {quirk})"
+        elif self._misfit:
             seen = f" ({self._misfit})"
-        elif self._buffer and (self._numbered or self.port.heard_at > self.port.sent_at):
+        elif broke_off and (self._numbered or self.port.heard_at > self.port.sent_at):
             seen = " (only broken frames: noise, or the wrong baud rate or format)"
         else:
             seen = ""
-        if self._numbered and self._buffer:  # half a frame, which would shift every later one
+        if self._numbered and broke_off:  # half a frame, which would shift every later one
             self.port.drop("a frame broke off")
         self.port.note_timeout()
         return SilenceError(f"timeout: no reply within {self._link.timeout_s:g} s{seen}")
+
+    def _quirk(self) -> str:
+        if not self._request or self._link.endpoint.protocol == "ascii":
+            return ""
+        return diagnose(self._request, self._head, self._transaction if self._numbered else None, self._link.tolerate)
 
     def _on_open(self) -> None:
         self._buffer.clear()
@@ -155,12 +180,16 @@ class ModbusClient:
 
     def _receive(self, data: bytes) -> None:
         self._buffer += data
+        self._head = (self._head + data)[:HEAD_BYTES]
         if self._echo and not self._take_echo():
             return
         try:
             frames = self._framing.split(self._buffer)
         except LinkError as error:
-            self.port.drop(str(error))
+            is_reply = self._transaction.to_bytes(2) + bytes(2) in self._head[:5]
+            if is_reply:
+                self.quirks_seen.add(WRONG_LENGTH)
+            self.port.drop(WRONG_LENGTH if is_reply else str(error))
             return
         for transaction, message in frames:
             self._on_frame(transaction, message)
@@ -176,19 +205,30 @@ class ModbusClient:
 
     def _on_frame(self, transaction: int, message: bytes) -> None:
         request, unit = self._request, message[0]
-        unanswered, is_present = self._unanswered.get(unit), transaction in (0, self._transaction)
+        if self._loose_ids:
+            transaction = intended_id(transaction)
+        is_sender = True
+        if self._any_unit and (unit in self._units or unit in ANONYMOUS_UNITS):
+            is_sender = not request or unit in (request.message[0], *ANONYMOUS_UNITS)
+            message = bytes(1) + message[1:]
+        unanswered, is_present = self._unanswered.get(message[0]), transaction in (0, self._transaction)
         # A stale id must not settle the request that is waiting, and the device behind a gateway may yet answer.
         counts = (is_present or not request) and not _not_reached(message)
         if unanswered and counts and not unanswered.settle(message) and not transaction:
             self.in_step = False
         if request and is_present and self._reply is None:
-            if fits(request, message):
+            if is_sender and fits(request, message):
                 self._reply, self._reply_numbered = message, transaction != 0
                 if self._echo and not self._link.echo:
                     self._echoes = False
                 return
             self._misfit = "only a reply of another unit, function or length"
-        self.discarded[request.shape[0] if request and not unanswered else unit] += 1
+        self.discarded[request.message[0] if request and unit not in self._units else unit] += 1
+
+
+def _of_any_unit(request: ModbusRequest) -> ModbusRequest:
+    """Where replies do not name their unit, one unit's can pass for another's, so all are counted as unit 0's."""
+    return request._replace(shape=bytes(1) + request.shape[1:])
 
 
 def _not_reached(reply: bytes) -> bool:

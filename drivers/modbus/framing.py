@@ -50,6 +50,25 @@ class TcpFraming(Framing):
         return frames
 
 
+class LooseTcpFraming(TcpFraming):
+    """Goes by the message's own length, whatever the header says, and passes over the padding between frames."""
+
+    def __init__(self, units: Container[int]) -> None:
+        self._units = units
+
+    def split(self, buffer: bytearray) -> list[Frame]:
+        frames = []
+        while len(buffer) >= _MBAP.size + self.shortest:
+            transaction, protocol, _ = _MBAP.unpack_from(buffer)
+            size = 0 if protocol else _message_size(buffer[_MBAP.size : _MBAP.size + 3], self._units)
+            if len(buffer) < _MBAP.size + size:
+                break
+            if size:
+                frames.append((transaction, bytes(buffer[_MBAP.size : _MBAP.size + size])))
+            del buffer[: _MBAP.size + size if size else 1]
+        return frames
+
+
 class RtuFraming(Framing):
     """Goes by length and CRC, since USB adapters and networks do not keep the silence between frames."""
 
@@ -60,7 +79,7 @@ class RtuFraming(Framing):
     def split(self, buffer: bytearray) -> list[Frame]:
         frames = []
         while len(buffer) >= SHORTEST_RTU:
-            size = self._message_size(buffer)
+            size = _message_size(buffer, self._units)
             if len(buffer) < size + 2:
                 break
             message = bytes(buffer[:size])
@@ -70,17 +89,6 @@ class RtuFraming(Framing):
             else:
                 del buffer[0]
         return frames
-
-    def _message_size(self, buffer: bytearray) -> int:
-        """0 where no reply can start."""
-        unit, function, byte_count = buffer[:3]
-        if unit not in self._units:
-            return 0
-        if function in _READS:
-            return 3 + byte_count
-        if function in (WRITE_ONE, WRITE_MANY):
-            return 6
-        return 3 if function & EXCEPTION_FLAG else 0
 
 
 class AsciiFraming(Framing):
@@ -96,3 +104,15 @@ class AsciiFraming(Framing):
                 return frames
             if len(message) >= 3:
                 frames.append((0, message))
+
+
+def _message_size(start: bytearray, units: Container[int]) -> int:
+    """0 where no reply can start."""
+    unit, function, byte_count = start[:3]
+    if unit not in units:
+        return 0
+    if function in _READS:
+        return 3 + byte_count
+    if function in (WRITE_ONE, WRITE_MANY):
+        return 6
+    return 3 if function & EXCEPTION_FLAG else 0

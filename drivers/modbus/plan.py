@@ -16,6 +16,7 @@ class Span(NamedTuple):
     start: int
     end: int
     name: str
+    words: int  # at each address
 
 
 class ReadBlock:
@@ -26,8 +27,13 @@ class ReadBlock:
         self.spans = spans
         self.table, self.start = spans[0].table, spans[0].start
         self.count = max(span.end for span in spans) - self.start
-        self.request = read_request(device.unit_id, self.table, self.start, self.count)
-        self.decoder = BlockDecoder([(span.start - self.start, span.name, device.points[span.name]) for span in spans])
+        self.words = spans[0].words
+        self.request = read_request(device.unit_id, self.table, self.start, self.count, self.words)
+        self.decoder = BlockDecoder([(self.offset(span.start), span.name, device.points[span.name]) for span in spans])
+
+    def offset(self, address: int) -> int:
+        """In the reply, in registers or bits."""
+        return (address - self.start) * self.words
 
     def halves(self) -> list["ReadBlock"]:
         """Two blocks in its place, cut at a gap if it has any; none where all its points share one place."""
@@ -49,9 +55,9 @@ def plan_blocks(device: Device) -> list[ReadBlock]:
         first = groups[-1][0] if groups else None
         if (
             first
-            and first.table == span.table
+            and (first.table, first.words) == (span.table, span.words)
             and span.start - end <= device.max_gap
-            and span.end - first.start <= limit
+            and (span.end - first.start) * span.words <= limit
         ):
             groups[-1].append(span)
             end = max(end, span.end)
@@ -70,17 +76,17 @@ def choose_fence(block: ReadBlock, others: Iterable[ReadBlock]) -> ModbusRequest
     unit = block.request.shape[0]
     for candidate in chain([block], islice(others, 8)):
         first = candidate.spans[0]
-        fence = read_request(unit, first.table, first.start, first.end - first.start)
+        fence = read_request(unit, first.table, first.start, first.end - first.start, first.words)
         if fence.shape != block.request.shape:
             return fence
     # A refusal of half a value, or of the next register, proves as much as an answer would.
-    count = 1 if block.request.shape[2] > 2 else 9 if block.table in BIT_TABLES else 2
-    return read_request(unit, block.table, min(block.start, 65536 - count), count)
+    count = 1 if block.request.shape[2] > 2 * block.words else 9 if block.table in BIT_TABLES else 2
+    return read_request(unit, block.table, min(block.start, 65536 - count), count, block.words)
 
 
 def _spans(points: Mapping[str, Point]) -> list[Span]:
     return sorted(
-        Span(point.table, point.address, point.address + point.width, name)
+        Span(point.table, point.address, point.address + (1 if point.enron else point.width), name, 1 + point.enron)
         for name, point in points.items()
         if point.address is not None
     )

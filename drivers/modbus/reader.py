@@ -32,6 +32,8 @@ class ModbusReader:
         if (now := self._client.port.loop.time()) > self._replan_at:
             self._steps, self._replan_at = list(self._planned), now + REPLAN_S
         steps = self._steps if trace is None else list(self._planned)
+        if trace is not None:
+            trace.quirks = self._client.quirks_seen = set()
         index = 0
         while index < len(steps):
             block, fence = steps[index]
@@ -94,7 +96,7 @@ class ModbusReader:
         trace.exchanges.append(Exchange(request=block.request.label, reply=words, seconds=seconds))
         if block.table not in BIT_TABLES:
             for span in block.spans:
-                trace.registers[span.name] = data[2 * (span.start - block.start) : 2 * (span.end - block.start)]
+                trace.registers[span.name] = data[2 * block.offset(span.start) : 2 * block.offset(span.end)]
 
 
 def _medians(block: ReadBlock, replies: list[bytes]) -> dict[str, float]:

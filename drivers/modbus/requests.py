@@ -31,9 +31,10 @@ class ModbusRequest(NamedTuple):
     label: str
 
 
-def read_request(unit: int, table: Table, address: int, count: int) -> ModbusRequest:
+def read_request(unit: int, table: Table, address: int, count: int, words: int = 1) -> ModbusRequest:
+    """`words` is how many registers the device keeps at each address."""
     function = READ_FUNCTIONS[table]
-    size = (count + 7) // 8 if table in BIT_TABLES else 2 * count
+    size = (count + 7) // 8 if table in BIT_TABLES else 2 * words * count
     label = f"{table} {address}" if count == 1 else f"{table} {address}-{address + count - 1}"
     return ModbusRequest(_message(unit, function, address, count), bytes([unit, function, size]), 3 + size, label)
 

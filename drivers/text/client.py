@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from config.devices import Link
+from config.endpoint import SerialLine
 from drivers.errors import LinkError, SilenceError
 from drivers.port import LinkPort
 from drivers.text.lines import LineFramer
@@ -19,6 +20,7 @@ class TextReply(NamedTuple):
     line: bytes
     asked_at: float  # loop times
     answered_at: float
+    has_end: bool = True
 
 
 class TextClient:
@@ -26,6 +28,8 @@ class TextClient:
 
     After opening or a timeout, the first reply is thrown away and the line must fall silent. Shifted answers always
     leave one reply over, so for a while after a fault a poll counts only if no further line follows it.
+
+    Silence ends a reply only while the instrument has never ended a line: from any other, such a reply was cut short.
     """
 
     def __init__(self, link: Link, *, pushed: bool) -> None:
@@ -33,7 +37,8 @@ class TextClient:
         self._link = link
         self._pushed = pushed
         self._deadline_s = link.timeout_s + TYPICAL_LINE_BYTES * self.port.character_s
-        self._framer = LineFramer(self._deadline_s)
+        has_parity = isinstance(self.port.carrier, SerialLine) and self.port.carrier.parity != "N"
+        self._framer = LineFramer(self._deadline_s, has_parity=has_parity)
         self._lines: deque[tuple[bytes, float]] = deque(maxlen=MAX_WAITING_LINES)
         self._unwanted = 0
         self._owed = False  # a query of ours was left unanswered
@@ -64,7 +69,7 @@ class TextClient:
 
     async def confirm(self, replies: Sequence[TextReply], *, suspect: bool) -> None:
         """Raises LinkError if another line follows `replies`. Waits for one only where there is cause for doubt."""
-        if suspect or self.port.loop.time() < self._doubt_until:
+        if suspect or not replies[-1].has_end or self.port.loop.time() < self._doubt_until:
             slowest_s = max(reply.answered_at - reply.asked_at for reply in replies)
             await self.port.listen(min(MIN_LISTEN_S + 2 * slowest_s, self._deadline_s))
         self._expect_no_more()
@@ -85,12 +90,21 @@ class TextClient:
         deadline = self.port.sent_at + self._deadline_s
         while True:
             while not self._lines:
-                if not await self.port.wait(deadline):
+                if self._framer.in_line and not self._framer.has_seen_end and self.port.heard_at <= deadline:
+                    await self._end_by_silence()
+                elif not await self.port.wait(deadline):
                     raise self._timed_out(query)
             line, heard_at = self._lines.popleft()
             if line.strip() != query.strip():  # or it is the echo of the query
                 self._owed = owed
-                return TextReply(line, self.port.sent_at, heard_at)
+                return TextReply(line, self.port.sent_at, heard_at, self._framer.has_seen_end)
+
+    async def _end_by_silence(self) -> None:
+        heard_at = self.port.heard_at
+        await self.port.wait_for_silence(0)  # takes in what the event loop has not seen yet
+        silent_at = heard_at + (self._link.reply_gap_s or self._link.timeout_s)
+        if self.port.heard_at == heard_at and not await self.port.wait(silent_at):
+            self._lines.extend((line, heard_at) for line in self._framer.end_line(heard_at))
 
     def _timed_out(self, query: bytes) -> SilenceError:
         seen = " (bytes came, but no line end)" if self._framer.in_line else ""

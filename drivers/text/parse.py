@@ -5,7 +5,8 @@ import re
 from config.devices import Device, Point
 from drivers.reader import RawPoll
 
-_NUMBER = re.compile(r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*([^\s0-9.,;+-]\S*)?")
+_NUMBER = re.compile(r"((?:[-+] *)?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*([^\s0-9.,;+-]\S*)?")
+_LONE_SIGN = re.compile(r"(?<!\S)([-+]) +(?=\.?[0-9])")
 _SCPI_NO_VALUE = 9.9e37  # SCPI says 9.9E37 for an overflow and 9.91E37 for not a number
 
 
@@ -22,7 +23,7 @@ class LineParser:
     def parse_into(self, result: RawPoll, line: bytes) -> None:
         try:
             text = self._checked(line).decode(errors="replace").strip()
-            fields = text.split(None if self._device.separator == " " else self._device.separator)
+            fields = self._fields(text)
             if self._device.fields not in (None, len(fields)):
                 raise ValueError(f"expected {self._device.fields} fields in {_quoted(text)}")
         except ValueError as error:
@@ -33,6 +34,15 @@ class LineParser:
                 result.raw[name] = _number(_part(text, fields, point.field, pattern), point.unit)
             except ValueError as error:
                 result.faults[name] = str(error)
+
+    def _fields(self, text: str) -> list[str]:
+        """Among blanks, a lone sign may belong to the next number or stand for a missing one. The count tells."""
+        if self._device.separator != " ":
+            return text.split(self._device.separator)
+        apart, joined = text.split(), _LONE_SIGN.sub(r"\1", text).split()
+        if apart != joined and not self._device.fields and any(point.field is not None for _, point, _ in self._points):
+            raise ValueError(f"a sign stands alone in {_quoted(text)}: set `fields`, to show whether it is a field")
+        return apart if len(apart) == self._device.fields else joined
 
     def _checked(self, line: bytes) -> bytes:
         if self._device.checksum is None:
@@ -67,7 +77,7 @@ def _number(text: str, unit: str | None) -> float:
     # Instruments write AH for Ah. Anything else after the number may be a prefix, which changes its meaning.
     if found[2] and found[2] not in (unit, (unit or "").upper()):
         raise ValueError(f"{_quoted(text)} is not in the point's unit ({unit or 'none is set'})")
-    value = float(found[1])
+    value = float(found[1].replace(" ", ""))
     if abs(value) >= _SCPI_NO_VALUE:
         raise ValueError(f"the instrument's code for no data ({found[1]})")
     return value

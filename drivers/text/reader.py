@@ -25,10 +25,12 @@ class QueryReader:
     async def read(self, trace: ProbeTrace | None = None) -> RawPoll:
         replies = await self._client.ask(self._queries)
         result = RawPoll({}, {}, replies[0].asked_at, replies[-1].answered_at)
-        for query, parser, (line, asked_at, answered_at) in zip(self._queries, self._parsers, replies, strict=True):
+        for query, parser, (line, asked_at, answered_at, has_end) in zip(
+            self._queries, self._parsers, replies, strict=True
+        ):
             parser.parse_into(result, line)
             if trace is not None:
-                reply = line.decode(errors="replace")
+                reply, trace.lacks_line_end = line.decode(errors="replace"), not has_end
                 trace.exchanges.append(
                     Exchange(request=query.decode().strip(), reply=reply, seconds=answered_at - asked_at)
                 )

@@ -4,14 +4,16 @@ import random
 from asyncio import sleep
 from collections import Counter
 
-from tests.drivers.instruments import NEVER, Modbus, Talker
+from tests.drivers.instruments import NEVER, QUIRKS, Modbus, Talker, with_quirk
 from tests.drivers.plant import Watch, clock, in_skipped_time, polling, wire_for
 
 TIMEOUT_S = 0.2
+MANNERS = "queueing", "deaf", "reordering"
+QUIRKY_LINES = [("tcp", quirk) for quirk in QUIRKS if quirk != "none"] + [("rtu", "unit 0"), ("rtu", "unit 255")]
 PAIRS = "period_s = 0.05\n" + "\n".join(f"points.p{n} = {{ address = {n} }}" for n in (0, 1, 100, 101))
 
 
-async def faulty_polls(scheme, manner, seed, seconds):
+async def faulty_polls(scheme, manner, seed, seconds, quirk="none"):
     """Of the replies, 5% are lost, 7% are up to 7.5 timeouts late, and on a serial line 5% are corrupted."""
     chance, started = random.Random(seed), clock()
     plc = Modbus(scheme, {0: 111, 1: 0, 100: 222, 101: 0}, manner=manner)
@@ -39,7 +41,7 @@ async def faulty_polls(scheme, manner, seed, seconds):
     plc.alter = stamp
     if scheme != "tcp":
         plc.frame = noisy
-    async with polling(scheme, plc, PAIRS, retry_max_s=0.5) as watch:
+    async with polling(scheme, plc, PAIRS, retry_max_s=0.5, **with_quirk(plc, quirk)) as watch:
         await sleep(seconds)
     return Counter(map(verdict, watch.polls))
 
@@ -52,7 +54,7 @@ class Gateway(Modbus):
         super().receive(data, lambda reply: send(self.latest + reply[2:]))
 
 
-async def polls_across_kills(scheme, manner, seed, lives):
+async def polls_across_kills(scheme, manner, seed, lives, quirk="none"):
     """A line that is always busy, with replies inside the timeout. Each run has its own map, and ends at any moment."""
     chance, verdicts = random.Random(seed), Counter()
     if scheme.startswith("serial"):
@@ -72,7 +74,7 @@ async def polls_across_kills(scheme, manner, seed, lives):
             f"d{unit}": f"period_s = 0.001\nunit_id = {unit}\n" + "".join(map(point, chance.sample(range(12), 3)))
             for unit in chance.sample([1, 2, 3], chance.randint(1, 2))
         }
-        async with Watch(wire.url(scheme), devices).running() as watch:
+        async with Watch(wire.url(scheme), devices, **with_quirk(instrument, quirk)).running() as watch:
             await sleep(chance.choice([0.01, 0.01, 0.3, 3]) * chance.random() if life % 8 else 5)
         for poll in watch.polls:
             for name, value in poll.values.items():
@@ -83,12 +85,15 @@ async def polls_across_kills(scheme, manner, seed, lives):
 
 @in_skipped_time
 async def main():
-    for manner in ("queueing", "deaf", "reordering"):
+    for manner in MANNERS:
         runs = [await faulty_polls("rtu", manner, seed, 200) for seed in range(20)]
         print(f"polls on a faulty rtu line, {manner}: {dict(sum(runs, Counter()))}", flush=True)
     for scheme in ("rtu", "ascii", "rtu+tcp", "tcp", "serial", "serial+tcp"):
         runs = [await polls_across_kills(scheme, ("queueing", "deaf")[seed % 2], seed, 24) for seed in range(10)]
         print(f"values across kills, {scheme}: {dict(sum(runs, Counter()))}", flush=True)
+    for scheme, quirk in QUIRKY_LINES:
+        runs = [await faulty_polls(scheme, manner, seed, 100, quirk) for seed in range(2) for manner in MANNERS]
+        print(f"polls on a faulty {scheme} line, {quirk}: {dict(sum(runs, Counter()))}", flush=True)
 
 
 if __name__ == "__main__":

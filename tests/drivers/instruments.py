@@ -88,6 +88,10 @@ class Modbus(Instrument):
         self.echoes = False
         self.alter = lambda request, message: message
         self.number = lambda transaction: transaction
+        self.length = len
+        self.padding = b""
+        self.sender = None
+        self.enron = False
 
     @property
     def writes(self):
@@ -111,8 +115,10 @@ class Modbus(Instrument):
         self.answer(request, self.frame(self.alter(request, self.serve(request, message)), data[:2]), send)
 
     def frame(self, message, transaction=b"\0\0"):
+        if self.sender is not None:
+            message = bytes([self.sender]) + message[1:]
         if self.framing == "tcp":
-            return self.number(transaction) + struct.pack(">HH", 0, len(message)) + message
+            return self.number(transaction) + struct.pack(">HH", 0, self.length(message)) + message + self.padding
         if self.framing == "rtu":
             return with_crc(message)
         return b":" + (message + bytes([-sum(message) % 256])).hex().upper().encode() + b"\r\n"
@@ -135,8 +141,35 @@ class Modbus(Instrument):
                 -(-count // 8), "little"
             )
         else:
-            data = b"".join(table[address].to_bytes(2) for address in addresses)
+            data = b"".join(table[address].to_bytes(4 if self.enron else 2) for address in addresses)
         return bytes([unit, function, len(data)]) + data
+
+
+# By name: the link's keys that it needs, and the attributes that make a Modbus instrument behave so.
+QUIRKS = {
+    "none": ({}, {}),
+    "pause": ({"connect_delay_s": 0.1}, {}),
+    "swapped id": ({"tolerate": ["transaction-id"]}, {"number": lambda sent: sent[::-1]}),
+    "id + 1": ({"tolerate": ["transaction-id"]}, {"number": lambda sent: (int.from_bytes(sent) + 1).to_bytes(2)}),
+    "id - 1": ({"tolerate": ["transaction-id"]}, {"number": lambda sent: (int.from_bytes(sent) - 1).to_bytes(2)}),
+    "fixed id": ({"tolerate": ["transaction-id"]}, {"number": lambda sent: b"\0\1"}),
+    "unit 0": ({"tolerate": ["unit-id"]}, {"sender": 0}),
+    "unit 255": ({"tolerate": ["unit-id"]}, {"sender": 255}),
+    "long header": ({"tolerate": ["length"]}, {"length": lambda message: len(message) + 3}),
+    "short header": ({"tolerate": ["length"]}, {"length": lambda message: len(message) - 1}),
+    "padded": ({"tolerate": ["length"]}, {"padding": b"\0"}),
+    "all at once": (
+        {"tolerate": ["transaction-id", "unit-id", "length"]},
+        {"number": lambda sent: sent[::-1], "sender": 0, "padding": b"\0", "length": lambda message: 0},
+    ),
+}
+
+
+def with_quirk(instrument, quirk):
+    """Returns the link's keys."""
+    link, attributes = QUIRKS[quirk]
+    vars(instrument).update(attributes)
+    return link
 
 
 class Talker(Instrument):

@@ -4,8 +4,8 @@ from asyncio import sleep
 
 import pytest
 
-from tests.drivers.harsh_line import Gateway, faulty_polls, polls_across_kills
-from tests.drivers.instruments import NEVER, Modbus
+from tests.drivers.harsh_line import QUIRKY_LINES, Gateway, faulty_polls, polls_across_kills
+from tests.drivers.instruments import NEVER, Modbus, with_quirk
 from tests.drivers.plant import Pty, Watch, clock, in_skipped_time, polling
 
 BLOCKS = {0: 111, 1: 111, 100: 222, 101: 222}
@@ -255,3 +255,48 @@ async def test_random_delays_losses_and_noise_never_give_a_wrong_or_old_value(sc
     verdicts = await faulty_polls(scheme, manner, seed=0, seconds=120)
     assert set(verdicts) == {"right", "null"}
     assert verdicts["right"] > 10
+
+
+@pytest.mark.parametrize(("scheme", "quirk"), QUIRKY_LINES)
+@in_skipped_time
+async def test_no_tolerance_lets_a_late_reply_pass_on_a_harsh_line(scheme, quirk):
+    for verdicts in (
+        await faulty_polls(scheme, "reordering", 1, 20, quirk) + await faulty_polls(scheme, "queueing", 2, 20, quirk),
+        await polls_across_kills(scheme, "queueing", 0, 8, quirk),
+    ):
+        assert verdicts["right"]
+        assert set(verdicts) <= {"right", "null"}
+
+
+@pytest.mark.parametrize("manner", ["queueing", "reordering"])
+@pytest.mark.parametrize(("scheme", "quirk"), QUIRKY_LINES)
+@in_skipped_time
+async def test_no_tolerance_lets_one_units_late_reply_pass_for_anothers(scheme, quirk, manner):
+    plc = Modbus(scheme, BLOCKS, manner=manner)
+    plc.delay = lambda request: 0.03
+    devices = {
+        "one": "period_s = 0.05\npoints.a = { address = 0 }",
+        "two": "period_s = 0.05\nunit_id = 2\npoints.b = { address = 100 }",
+    }
+    async with polling(scheme, plc, devices, retry_max_s=0.5, **with_quirk(plc, quirk)) as watch:
+        for late_s in (0.21, 0.25, 0.41, 0.45, 0.5, 0.9):
+            await sleep(2)
+            plc.delay_once(late_s, lambda request: request.unit == 1)
+        await sleep(3)
+    assert set(watch.values("a", "one")) == {111, None}
+    assert set(watch.values("b", "two")) - {None} == {222}
+
+
+@pytest.mark.parametrize("late_s", [0.21, 0.41, 0.9])
+@in_skipped_time
+async def test_a_late_enron_reply_is_never_the_next_answer(late_s):
+    plc = Modbus("rtu", BLOCKS)
+    plc.enron = True
+    points = 'points.a = { address = 0, type = "uint32" }\npoints.b = { address = 100, type = "uint32" }'
+    async with polling("rtu", plc, f"period_s = 0.05\nenron = true\n{points}") as watch:
+        await sleep(0.5)
+        plc.delay_once(late_s, lambda request: request.address == 0)
+        await sleep(3)
+    assert None in watch.values("a")
+    assert_never_mixed(watch)
+    assert watch.values("b")[-1] == 222

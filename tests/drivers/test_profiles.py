@@ -86,7 +86,14 @@ async def test_scpi_loads_give_a_discharge_as_negative(profile, replies):
 
 @pytest.mark.parametrize(
     ("profile", "model", "current"),
-    [("riden-rd6006", "EA9E", 1.5), ("riden-rd6018", "EB15", 15), ("riden-rd6006", "EB15", None)],
+    [
+        ("riden-rd6006", "EA9C", 1.5),
+        ("riden-rd6006", "EAA0", 1.5),
+        ("riden-rd6006", "EAA1", None),  # the RD6006P
+        ("riden-rd6018", "EB14", 15),
+        ("riden-rd6018", "EB1D", 15),
+        ("riden-rd6006", "EB15", None),
+    ],
 )
 @in_skipped_time
 async def test_riden_scales_its_current_by_model(profile, model, current):

@@ -105,8 +105,7 @@ async def test_neither_half_of_a_stalled_reply_is_published(scheme, stall_s):
         watch.wire.send(b"71\n")
         load.replies[b"V?\n"] = b"4.2\n"
         await sleep(4)
-    assert "no line end" in watch.polls[0].faults["v"]
-    assert set(watch.values("v")) == {None, 4.2}
+    assert set(watch.values("v")) - {None} == {4.2}
 
 
 @pytest.mark.parametrize("points", [LOAD, "period_s = 0.05\npoints.v = {}"])
