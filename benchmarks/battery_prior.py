@@ -12,14 +12,16 @@ import numpy as np
 from benchmarks.battery_sets import CREDIT, CellSet, read_sets
 from benchmarks.harness import public_data
 from models.arrays import Floats
-from models.cycles.history import HealthSeries, LifeLimit, judge
+from models.cycles.history import LEAST_CYCLES, HealthSeries, LifeLimit, judge
 from models.cycles.measurements import CellMeasurements
-from models.life.distribution import QUANTILES, SHIPPED, LifePrior, hidden_layer
-from models.life.references import AgedCell
+from models.life.distribution import QUANTILES, SHIPPED, LifePrior, hidden_layer, outlook
+from models.life.fade import FadeCurve
 
 PUBLIC_CURVES = 1000
 SIMULATED_CURVES = 1000
 EXAMPLES_PER_CURVE = 16
+# Below this share of life a curve says little, so only this share of the examples lie there, log-spaced.
+YOUTH, YOUNG_EXAMPLES = 0.17, 0.1
 NODES = 80
 STEEPNESS = 0.7
 RIDGE = 2e-3
@@ -35,17 +37,23 @@ def fit_prior(sets: Sequence[CellSet]) -> LifePrior:
     curves += [simulated(rng) for _ in range(SIMULATED_CURVES)]
     shapes, outlooks = [], []
     for capacity, eol_ah in curves:
-        if (
-            cell := AgedCell.of(judge(CellMeasurements(capacity.cycle, capacity.value), LifeLimit(eol_ah)))
-        ) and cell.failed:
-            ages, outlook = cell.examples(EXAMPLES_PER_CURVE, rng)
-            shapes.append(cell.curve.shape(ages))
-            outlooks.append(outlook)
+        cell = judge(CellMeasurements(capacity.cycle, capacity.value), LifeLimit(eol_ah))
+        if cell.eol_age and cell.eol_age > LEAST_CYCLES + 1:
+            ages = example_ages(cell.eol_age, rng)
+            shapes.append(FadeCurve(cell).shape(ages[:, None]))
+            outlooks.append(outlook(ages, cell.eol_age))
     table = np.vstack(shapes)
     weights = rng.normal(0, STEEPNESS / np.sqrt(table.shape[1]), (NODES, table.shape[1])) / table.std(axis=0)
     inputs = np.column_stack([weights, rng.normal(0, 1, NODES) - weights @ table.mean(axis=0)])
     hidden, target = hidden_layer(table, inputs), np.concatenate(outlooks)
     return LifePrior(inputs, np.column_stack([quantile_regression(hidden, target, share) for share in QUANTILES]))
+
+
+def example_ages(life: float, rng: np.random.Generator) -> Floats:
+    steps = (np.arange(EXAMPLES_PER_CURVE) + rng.random()) / EXAMPLES_PER_CURVE
+    adult = max(YOUTH * life, LEAST_CYCLES)
+    young = LEAST_CYCLES * (adult / LEAST_CYCLES) ** np.minimum(steps / YOUNG_EXAMPLES, 1)
+    return np.unique(np.floor(young + np.interp(steps, [YOUNG_EXAMPLES, 1], [0, life - adult])))
 
 
 def quantile_regression(columns: Floats, target: Floats, share: float) -> Floats:

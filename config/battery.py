@@ -36,6 +36,7 @@ class Battery(Section, frozen=True, kw_only=True):
     window_v: tuple[Positive, Positive] = (3.8, 3.5)
     type: Name | None = None
     reference: tuple[FilePath, ...] = ()
+    features: tuple[str, ...] = ()
     method: Literal["auto", "gaaa-elm", "ga-elm", "elm", "bp"] = "auto"
     indicator: Literal["capacity", "window-time"] = "capacity"
     tolerance_ah: Positive | None = None

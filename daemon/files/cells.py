@@ -86,13 +86,15 @@ def read_reference(path: Path, settings: CycleSettings) -> CellHistory:
     return read_cell(path, settings, either_sign=True)
 
 
-def read_references(entries: Iterable[str], settings: CycleSettings) -> tuple[dict[Path, CellHistory], dict[str, str]]:
+def read_references(
+    entries: Iterable[str], settings: CycleSettings, features: tuple[str, ...] = ()
+) -> tuple[dict[Path, CellHistory], dict[str, str]]:
     """The cells that can be read from these files and folders and, by entry, why the others cannot."""
     cells: dict[Path, CellHistory] = {}
     problems = {}
     for entry in entries:
         try:
-            found = find_cells([entry], ReadOptions(settings, either_sign=True))
+            found = find_cells([entry], ReadOptions(settings, Naming(features=features), either_sign=True))
         except USER_ERRORS as error:
             found = [FoundCell(entry, "", problem=one_line(error))]
         cells |= {

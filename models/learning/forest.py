@@ -12,6 +12,7 @@ Indices = NDArray[np.intp]
 TREES = 64
 # Each split is the best of this many random ones.
 CANDIDATES = 12
+POOL = 4096
 LEAF_ROWS = 3
 LEAF = -1
 
@@ -41,14 +42,18 @@ class Forest:
             raise ValueError("a tree leads nowhere")
 
 
-def grow_forest(features: Floats, target: Floats, rng: np.random.Generator) -> Forest:
+def grow_forest(features: Floats, target: Floats, shares: Floats, rng: np.random.Generator) -> Forest:
+    """A feature is tried for a split as often as its share says."""
+    pool = (shares.cumsum() / shares.sum()).searchsorted((np.arange(POOL) + 0.5) / POOL)
     table, answers = features.astype(np.float32), target.astype(np.float32)
     # The rows of every node on the current level, node after node.
     rows, sizes = np.tile(np.arange(len(table)), TREES), np.full(TREES, len(table))
     levels, node_count = [], 0
     while len(sizes):
         starts = sizes.cumsum() - sizes
-        feature, threshold, goes_right = _best_splits(table, answers, rows, sizes, rng)
+        feature, threshold, goes_right = _best_splits(
+            table, answers, rows, sizes, pool[rng.integers(POOL, size=(CANDIDATES, len(sizes)))], rng
+        )
         right_sizes = np.add.reduceat(goes_right, starts, dtype=np.intp)
         splits = (sizes > LEAF_ROWS) & (right_sizes > 0) & (right_sizes < sizes)
         node_count += len(sizes)
@@ -63,11 +68,15 @@ def grow_forest(features: Floats, target: Floats, rng: np.random.Generator) -> F
 
 
 def _best_splits(
-    table: NDArray[np.float32], answers: NDArray[np.float32], rows: Indices, sizes: Indices, rng: np.random.Generator
+    table: NDArray[np.float32],
+    answers: NDArray[np.float32],
+    rows: Indices,
+    sizes: Indices,
+    feature: Indices,
+    rng: np.random.Generator,
 ) -> tuple[Indices, NDArray[np.float32], NDArray[np.bool_]]:
     """For each node a feature and a threshold, and for each of its rows the side that it falls on."""
     starts, nodes = sizes.cumsum() - sizes, np.arange(len(sizes))
-    feature = rng.integers(table.shape[1], size=(CANDIDATES, len(sizes)))
     values = table.take(rows * table.shape[1] + feature.repeat(sizes, axis=1))
     lowest, highest = np.minimum.reduceat(values, starts, axis=1), np.maximum.reduceat(values, starts, axis=1)
     threshold = lowest + (highest - lowest) * rng.random(lowest.shape, dtype=np.float32)

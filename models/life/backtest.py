@@ -9,9 +9,10 @@ import numpy as np
 
 from models.cycles.history import CellHistory
 from models.life.distribution import LifePrior
-from models.life.forecast import LEAST_CHECKUPS, ForecastSettings, forecast
+from models.life.examples import LEAST_CHECKUPS
+from models.life.forecast import ForecastSettings, forecast
 from models.life.reference_set import ReferenceSet
-from models.life.references import ReferenceModel
+from models.life.references import LifeModel
 from models.life.result import Forecast
 
 SHARES_OF_LIFE = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -52,7 +53,7 @@ class CellBacktest:
         cell: CellHistory,
         ages: Sequence[float],
         settings: ForecastSettings,
-        references: ReferenceModel | None,
+        references: LifeModel | None,
         prior: LifePrior | None = None,
     ) -> "CellBacktest":
         assert cell.eol_age
@@ -109,7 +110,7 @@ class Backtest:
         self._use_references = use_references and settings.method == "auto"
         folds = 2 if len(cells) >= HALVED_FROM else len(cells)
         self._folds = {name: index % folds for index, name in enumerate(cells)}
-        self._models: dict[int, ReferenceModel | None] = {}
+        self._models: dict[int, LifeModel | None] = {}
         # For each cell that can be scored, the ages at which it is forecast.
         self.ages = {name: ages for name, cell in cells.items() if (ages := scored_ages(cell, at))}
 
@@ -117,7 +118,7 @@ class Backtest:
         ages = self.ages[name] if ages is None else ages
         return CellBacktest.of(self._cells[name], ages, self._settings, self._references(name), self._prior)
 
-    def _references(self, name: str) -> ReferenceModel | None:
+    def _references(self, name: str) -> LifeModel | None:
         if not self._use_references:
             return None
         if self._given:
@@ -135,15 +136,15 @@ def errors_on_unseen_cells(candidate: ReferenceSet, live: ReferenceSet) -> tuple
     wrong may be faulty records, so they must bear each other out: they alone are scored, and a single one ties.
     None if there is no such doubt, and no cell can tell the two apart.
     """
-    failed = [(cell, live.has_seen(cell)) for cell in candidate.cells if cell.eol_age and _trial_ages(cell)]
+    failed = [(cell, live.has_seen(cell)) for cell in candidate.cells.values() if cell.eol_age and _trial_ages(cell)]
     new = [cell for cell, is_old in failed if not is_old]
-    # A version that was stored without its cells cannot be fitted without one of them.
-    old = [cell for cell, is_old in failed if is_old and live.cells]
+    # A version from release 0.1.0 cannot be fitted without a cell, so old ones flatter it. They serve if none is new.
+    old = [cell for cell, is_old in failed if is_old and (live.cells or not new)]
     new, old = (group[:: -(-len(group) // TRIAL_CELLS) or 1] for group in (new, old))
 
     def scores(references: ReferenceSet, cells: list[CellHistory]) -> list[BacktestScore]:
         folds = [cells[start::TRIAL_FOLDS] for start in range(min(TRIAL_FOLDS, len(cells)))]
-        pairs = ((each, references.model(without=fold)) for fold in folds for each in fold)
+        pairs = ((each, references.model(without=fold, weighed=False)) for fold in folds for each in fold)
         return [CellBacktest.of(each, _trial_ages(each), ForecastSettings(), model).score() for each, model in pairs]
 
     ours, theirs = scores(candidate, new), scores(live, new)

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from models.arrays import Floats
-from models.life.features import FadeCurve
+from models.life.fade import FadeCurve
 
 # Models work in log(remaining life / age + NEAR), which is the same for a cell that lives ten times as long.
 # Without NEAR, the last few cycles of a life would stretch over most of the scale, and take over the training.
 NEAR = 0.01
 STEP = 0.04
 GRID = np.arange(np.log(NEAR) + STEP / 2, 7.0, STEP)
+_EDGES, _BY_LIFE = np.append(GRID - STEP / 2, GRID[-1] + STEP / 2), 1 / (1 + np.exp(GRID))
 # No single model can rule a life out.
 LEAST_CHANCE = 1e-4
 
@@ -24,22 +25,26 @@ QUANTILES = (0.05, 0.5, 0.95)
 # How many standard deviations a normal distribution's 95% quantile lies from its median.
 NORMAL_95 = 1.645
 LEAST_SPREAD = 0.2
+# The chance that a steady or slowing fade keeps its form to the end, the error of that life, and its limit in ages.
+KNEELESS, KNEELESS_SPREAD, FARTHEST_KNEELESS = 0.15, 0.2, 30
 
 
 class LifeInterval(NamedTuple):
-    """The cycle at which life ends: the best guess, between the bounds of its 90% interval."""
+    """The age at which life ends: the best guess, between the bounds of its 90% interval."""
 
     low: float
     best: float
     high: float
 
-    def holding(self, *lives: float) -> "LifeInterval":
-        return LifeInterval(min(self.low, *lives), self.best, max(self.high, *lives))
 
-
-def outlook(age: Floats, life: float) -> Floats:
+def outlook(age: Floats, life: Floats | float) -> Floats:
     """Place a known life on the scale of GRID."""
     return np.log(life / age - 1 + NEAR)
+
+
+def life_at(age: float, outlooks: Floats) -> Floats:
+    lives: Floats = age * (1 + np.maximum(np.exp(outlooks) - NEAR, 0))
+    return lives
 
 
 @dataclass(frozen=True)
@@ -59,25 +64,52 @@ class LifeDistribution:
         return cls.normalised(np.convolve(bell, np.bincount(steps, weights, len(GRID)), "same"))
 
     @classmethod
-    def agreed(cls, opinions: Iterable[tuple["LifeDistribution", float]]) -> "LifeDistribution":
+    def from_quantiles(cls, low: float, median: float, high: float) -> "LifeDistribution":
+        """Two halves of a normal distribution, from QUANTILES."""
+        median = min(max(median, GRID[0]), GRID[-1])
+        spread = np.maximum(np.where(median > GRID, median - low, high - median) / NORMAL_95, LEAST_SPREAD)
+        return cls.normalised(np.exp(-0.5 * ((GRID - median) / spread) ** 2) / spread)
+
+    @classmethod
+    def student(cls, middle: float, below: float, above: float, freedom: float) -> "LifeDistribution":
+        """Student's t, with a scale for each side."""
+        middle = min(max(middle, GRID[0]), GRID[-1])
+        scale = np.maximum(np.where(middle > GRID, below, above), STEP / 2)
+        return cls.normalised((1 + ((GRID - middle) / scale) ** 2 / freedom) ** (-(freedom + 1) / 2) / scale)
+
+    @classmethod
+    def around(cls, age: float, life: float, spread: float) -> "LifeDistribution":
+        return cls.student(np.log(max(life / age - 1, 0) + NEAR), spread, spread, freedom=30)
+
+    @classmethod
+    def agreed(
+        cls, opinions: Iterable[tuple["LifeDistribution", float]], base: "LifeDistribution | None" = None
+    ) -> "LifeDistribution":
         """The product of opinions, each to the power of its weight: high only where all of them are."""
-        return cls.normalised(np.exp(sum(weight * np.log(each.chance + LEAST_CHANCE) for each, weight in opinions)))
+        product = np.exp(sum(weight * np.log(each.chance + LEAST_CHANCE) for each, weight in opinions))
+        return cls.normalised(product * base.chance if base else product)
 
     def mixed(self, other: "LifeDistribution", share: float) -> "LifeDistribution":
         return LifeDistribution((1 - share) * self.chance + share * other.chance)
 
+    def or_kneeless(self, curve: FadeCurve) -> "LifeDistribution":
+        """Most cells meet a knee, but one whose fade is steady or slowing may go on as it has."""
+        if not (life := curve.kneeless_life()):
+            return self
+        return self.mixed(self.around(curve.age, min(life, FARTHEST_KNEELESS * curve.age), KNEELESS_SPREAD), KNEELESS)
+
+    def quantiles(self, shares: list[float]) -> Floats:
+        quantiles: Floats = np.interp(shares, np.append(0, self.chance.cumsum()) / self.chance.sum(), _EDGES)
+        return quantiles
+
     def lives(self, age: float) -> LifeInterval:
         """The best guess has the least expected error as a share of the true life, so it lies under the median."""
-        low, high = _quantiles(self.chance, [0.05, 0.95])
-        (best,) = _quantiles(self.chance / (1 + np.exp(GRID)), [0.5])
-        remaining = age * (np.exp([min(low, best), best, high]) - NEAR)
-        return LifeInterval(*(age + np.maximum(remaining, 1)).tolist())
+        low, high = self.quantiles([0.05, 0.95])
+        (best,) = LifeDistribution(self.chance * _BY_LIFE).quantiles([0.5])
+        return LifeInterval(*life_at(age, np.array([min(low, best), best, high])).tolist())
 
 
-def _quantiles(weights: Floats, shares: list[float]) -> Floats:
-    edges = np.append(GRID - STEP / 2, GRID[-1] + STEP / 2)
-    quantiles: Floats = np.interp(shares, np.append(0, weights.cumsum()) / weights.sum(), edges)
-    return quantiles
+ENDED = LifeDistribution(1.0 * (GRID[0] == GRID))
 
 
 @dataclass(frozen=True)
@@ -91,11 +123,8 @@ class LifePrior:
     inputs: Floats
     outputs: Floats
 
-    def distribution(self, curve: FadeCurve) -> LifeDistribution:
-        low, median, high = (hidden_layer(curve.shape(np.array([[curve.age]])), self.inputs) @ self.outputs)[0]
-        median = np.clip(median, GRID[0], GRID[-1])
-        spread = np.maximum(np.where(median > GRID, median - low, high - median) / NORMAL_95, LEAST_SPREAD)
-        return LifeDistribution.normalised(np.exp(-0.5 * ((GRID - median) / spread) ** 2) / spread)
+    def quantiles(self, curve: FadeCurve, ages: Floats) -> Floats:
+        return hidden_layer(curve.shape(ages), self.inputs) @ self.outputs
 
 
 def hidden_layer(shapes: Floats, inputs: Floats) -> Floats:

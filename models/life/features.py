@@ -1,161 +1,200 @@
-"""Numbers that describe a fade curve as it looked at given ages.
+"""What a model may know of a cell at given ages: a block of numbers for each kind of measurement.
 
-Capacity is measured as headroom, the share by which it exceeds the threshold, so the size of the cell drops out.
-Rates span orders of magnitude and can have either sign, so they pass through arcsinh: a logarithm with a linear core.
+A block is NaN at an age where it is unknown. Changes within the cell are preferred to levels, which shift from one
+batch or instrument to the next. The numbers are scaled so that a difference of 0.1 is about the least that matters.
 """
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import HealthSeries, without_excursions
+from models.cycles.history import CellHistory
+from models.cycles.measurements import CurveTable
+from models.life.distribution import LifeDistribution, LifePrior
+from models.life.fade import FadeCurve
 
-# Spikes too small to discredit a cycle would still swamp the slope of a cell that has barely begun to fade.
-LEAST_SPIKE = 0.003
-# Longer histories are thinned to this many points.
-MOST_POINTS = 20_000
-PROFILE_PARTS = 12
-# Being young hints at a long life ahead. Past about this age it tells little more, whatever the type of cell.
-GROWN_UP = 300
-STEADY = 1.15
+FADE, SCATTER, CURVE = "capacity", "settling and scatter", "discharge curve"
+# A measurement is out of date once the cell has lived this many times as long as when it was last made.
+OUTDATED = 1.5
+LEAST_VALUES = 3
+# A column's change is the difference between its means over these equal parts of the life so far.
+PARTS = 5
+# The present curve is the median of a few from the last of these shares of the age, and is held against the others.
+CURVE_WINDOWS = np.array([[0.03, 0.12], [0.1, 0.3], [0.85, 1]])
+CURVES_PER_WINDOW = 7
+# Curves are read in this many steps for each cell in series, of which a lithium-ion cell has about one in 4 V.
+CURVE_STEP_V, CELL_V = 0.03, 4.0
+LEAST_VOLTAGES = 5
 
 
-class FadeCurve:
-    """Headroom at every cycle from the first, with running sums that fit a line to any stretch in constant time.
+class Part(NamedTuple):
+    """Some numbers of a block, and their first say in the model's two paths. Fitting then weighs whole blocks."""
 
-    `ages` is always a column, and each result has one row per age.
-    """
+    name: str
+    size: int
+    linear: float
+    radial: float
 
-    def __init__(self, capacity: HealthSeries, eol_ah: float, is_sparse: bool = False) -> None:
-        smooth = capacity if is_sparse else without_excursions(capacity, LEAST_SPIKE)
-        self.age = float(capacity.cycle[-1])
-        self._stride = self.age / 1000 if is_sparse else max(1.0, self.age / MOST_POINTS)
-        points = np.arange(1.0, max(round(self.age / self._stride), 8) + 1)
-        self._headroom = _filled(smooth, points * self._stride) / eol_ah - 1
-        self._sum = np.append(0, self._headroom.cumsum())
-        self._moment = np.append(0, (self._headroom * points).cumsum())
 
-    def line(self, start: Floats, end: Floats) -> tuple[Floats, Floats]:
-        """The headroom at `end` and the loss per cycle, by least squares from `start` to `end`."""
-        last = np.rint(end / self._stride).clip(3, len(self._headroom)).astype(int)
-        first = np.minimum(np.rint(start / self._stride), last - 3).clip(0).astype(int)
-        count = (last - first).astype(float)
-        mean = (self._sum[last] - self._sum[first]) / count
-        moment = self._moment[last] - self._moment[first] - mean * count * (first + 1 + last) / 2
-        slope = moment / (count * (count**2 - 1) / 12)
-        return mean + slope * (count - 1) / 2, -slope / self._stride
+_LEVEL, _PACE, _BEND = "the capacity left", "the pace of the fade", "the bend of the fade"
+_PARTS = {
+    FADE: (
+        Part("", 1, 1.0, 0.04),  # the age
+        Part(_LEVEL, 11, 0.02, 0.12),
+        Part("the first capacity", 2, 0.001, 0.01),
+        Part(_PACE, 18, 0.04, 0.2),
+        Part(_PACE, 7, 0.02, 0.3),
+        Part(_BEND, 11, 0.04, 0.2),
+    ),
+    SCATTER: (Part("the cell's settling and scatter", 8, 0.0005, 0.025),),
+    CURVE: (
+        Part("the change of the discharge curve", 4, 0.15, 0.1),
+        Part("the change of the discharge curve", 5, 0.01, 0.06),
+    ),
+}
 
-    def headroom(self, ages: Floats) -> Floats:
-        return np.maximum(self.line(ages - np.maximum(0.05 * ages, 6), ages)[0], 0)
 
-    def loss(self, ages: Floats, starts: list[float], ends: list[float]) -> Floats:
-        """The loss per cycle over stretches given as shares of the age, times the age."""
-        return self.line(ages * starts, ages * ends)[1] * ages
+def parts_of(block: str) -> tuple[Part, ...]:
+    column = Part(block, 2, 0.001, 0.04), Part(f"the change of {block}", 3, 0.016, 0.04), Part(block, 1, 0.001, 0.04)
+    return _PARTS.get(block, column)
 
-    def peak(self, ages: Floats) -> Floats:
-        """The most headroom so far. Many cells gain capacity at first."""
-        means = (self._sum[5:] - self._sum[:-5]) / 5
-        peak: Floats = np.maximum.accumulate(means)[(self._points(ages) - 5).clip(0)]
-        return np.maximum(peak, 0.01)
 
-    def line_life(self) -> float:
-        """The cycle at which the recent pace would use up the headroom; infinite without a fade."""
-        age = np.array([[self.age]])
-        loss = self.loss(age, [0.7], [1]).item()
-        return float(self.age * (1 + self.headroom(age).item() / loss)) if loss > 0 else np.inf
+class CellFeatures:
+    def __init__(self, cell: CellHistory, curve: FadeCurve, prior: LifePrior) -> None:
+        self._cell, self.curve, self._prior = cell, curve, prior
+        # Only capacities are carried over a lasting change of rate or temperature.
+        usable = cell.valid & (cell.age < cell.changes[0].age) if cell.changes else cell.valid
+        self._columns = _columns(cell)
+        known = {name: np.isfinite(column) for name, column in self._columns.items()}
+        if curves := cell.measured.curves:
+            known[CURVE] = np.count_nonzero(np.isfinite(curves.charge), axis=1) >= LEAST_VOLTAGES
+        rows = ((name, np.flatnonzero(usable & each)) for name, each in known.items())
+        self._rows = {name: each for name, each in rows if len(each) >= LEAST_VALUES}
 
-    def kneeless_life(self) -> float | None:
-        """The life if the fade keeps its form: a power of age, from a straight line to a square root.
+    @cached_property
+    def shaped(self) -> LifeDistribution:
+        """What cells of all types with a fade of this shape have come to."""
+        return LifeDistribution.from_quantiles(*self._quantiles[0])
 
-        None unless the cell has been fading all along, and is not speeding up.
-        """
-        earlier, recent = self.loss(np.array([[self.age]]), [0.1, 0.55], [0.55, 1])[0]
-        if not 0 < recent < STEADY * earlier:
-            return None
-        # The paces are those at the middles of the two stretches.
-        power = np.clip(1 + np.log(recent / earlier) / np.log(0.775 / 0.325), 0.5, 1)
-        # The line has the pace of a little while ago, which has eased since.
-        line_ages = (self.line_life() / self.age - 1) / 0.85 ** (1 - power)
-        return float(self.age * (1 + power * line_ages) ** (1 / power))
+    @cached_property
+    def alone(self) -> LifeDistribution:
+        """The forecast without references."""
+        return self.shaped.or_kneeless(self.curve)
 
-    def profile(self, ages: Floats) -> Floats:
-        """The mean headroom over equal parts of the life so far."""
-        edges = ages / self._stride * np.linspace(0, 1, PROFILE_PARTS + 1)
-        means: Floats = np.diff(np.interp(edges, np.arange(len(self._sum)), self._sum)) / np.diff(edges)
-        return means
+    @cached_property
+    def _quantiles(self) -> Floats:
+        return self._prior.quantiles(self.curve, np.array([[self.curve.age]]))
 
-    def shape(self, ages: Floats) -> Floats:
-        """What carries over from one cell type to another: how much headroom is used, and how the pace has changed."""
-        peak, headroom = self.peak(ages), self.headroom(ages)
-        left = headroom / peak
-        loss = self.loss(ages, [0.1, 0.4, 0.7, 0.85, 0.93, 0.5, 0.2], [0.4, 0.7, 1, 1, 1, 1, 1]) / peak
-        earlier, recent = loss[:, :2], loss[:, 2:3]
+    def last_measured(self) -> dict[str, float]:
+        """The age up to which each block is known."""
+        whole = dict.fromkeys([FADE] if self._cell.is_sparse else [FADE, SCATTER], self.curve.age)
+        return whole | {name: float(self._cell.age[rows[-1]]) for name, rows in self._rows.items()}
+
+    def at(self, ages: Floats, horizons: Mapping[str, float]) -> Floats:
+        """A row for each age, with the blocks that `horizons` names side by side, each as at that age at the latest."""
+        known = self.last_measured()
         return np.hstack(
             [
-                -np.log(1 / ages + 1 / GROWN_UP),
-                np.log(np.maximum(1 - left, 0) + 0.02),
-                np.log(left + 0.01),
-                np.arcsinh(loss[:, :5] / 0.1),
-                np.log((left + 0.01) / (np.maximum(loss[:, 2:], 0) + 0.03)),
-                (recent - earlier) / (np.abs(recent) + np.abs(earlier) + 0.05),
-                np.minimum(self._parabola(ages, headroom)[1][:, ::2], 2.5),
+                self._block(name, np.minimum(ages, horizon))
+                if name in known
+                else np.full((len(ages), sum(part.size for part in parts_of(name))), np.nan)
+                for name, horizon in horizons.items()
             ]
         )
 
-    def features(self, ages: Floats) -> Floats:
-        """What tells cells of one type apart."""
-        peak, headroom = self.peak(ages), self.headroom(ages)
-        recent = self.line(ages - np.maximum(ages * [0.05, 0.1, 0.2, 0.35, 0.5], 6), ages)[1]
-        fifths = self.loss(ages, [0, 0.2, 0.4, 0.6], [0.2, 0.4, 0.6, 0.8])
+    def _block(self, name: str, ages: Floats) -> Floats:
+        if name == FADE:
+            is_now = ages.tolist() == [self.curve.age]
+            quantiles = self._quantiles if is_now else self._prior.quantiles(self.curve, ages[:, None])
+            return _fade(self.curve, ages[:, None], quantiles[:, 1:2])
+        if name == SCATTER:
+            return self.curve.scatter(ages[:, None])
+        rows = self._rows[name]
+        age = self._cell.age[rows]
+        counts = age.searchsorted(ages, side="right")
+        is_known = (counts >= LEAST_VALUES) & (age[counts - 1] * OUTDATED >= ages)
+        counts = counts.clip(LEAST_VALUES)
+        if curves := name == CURVE and self._cell.measured.curves:
+            block = _curve_change(age, rows, curves, counts, self._cell.first_capacity or 1)
+        else:
+            block = _column_change(age, self._columns[name][rows], counts)
+        return np.where(is_known[:, None], block, np.nan)
+
+
+def _columns(cell: CellHistory) -> dict[str, Floats]:
+    columns = {"window_time_s": cell.window_time_s, **cell.measured.columns}
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if "charge_ah" in columns:
+            columns["coulombic efficiency"] = 1 - cell.measured.capacity / columns.pop("charge_ah")
+        if "energy_wh" in columns:
+            columns["mean voltage"] = columns.pop("energy_wh") / cell.measured.capacity
+    return {f"{name}'" if name in _PARTS else name: column for name, column in columns.items()}
+
+
+def _fade(curve: FadeCurve, ages: Floats, own_outlook: Floats) -> Floats:
+    headrooms = curve.headroom(ages * [1, 0.3, 0.6])
+    headroom, peak = headrooms[:, :1], curve.peak(ages)
+    lost = np.maximum(peak - headrooms, 0) + 0.002
+    recent = curve.line(ages - np.maximum(ages * [0.1, 0.2, 0.35, 0.5], curve.shortest), ages)[1] * ages
+    profile = curve.profile(ages).reshape(len(ages), -1, 2).mean(axis=2)
+    # The fade so far as a power of age, and the life if it keeps that form.
+    power = (np.log(lost[:, 1:] / lost[:, :1]) / np.log([0.3, 0.6])).clip(0.3, 3)
+    kept = np.minimum((1 + headroom / lost[:, :1]) ** (1 / power) - 1, 20)
+    level = headroom / 0.02, np.log(headroom + 0.01), np.log(lost[:, :1]), 3 * headroom / peak, profile / 0.02
+    pace = np.hstack(
+        [recent, curve.loss(ages, [0, 0.2, 0.4, 0.6], [0.2, 0.4, 0.6, 0.8]), profile[:, :1] - profile[:, 1:]]
+    )
+    return np.hstack(
+        [
+            np.log(ages),
+            *(*level, np.log(headroom / lost[:, :1] + 0.03)),
+            *(np.full_like(ages, curve.start / 0.02), np.arcsinh((peak - curve.start) / 0.002)),
+            *(np.arcsinh(pace / 0.005), np.diff(profile) / 0.005),
+            *(np.log((np.maximum(recent[:, 1:], 0) + 0.003) / ages), np.arcsinh(recent / (headroom + 0.003) / 0.03)),
+            *(*curve.parabola(ages, headroom), power, np.log(kept + 0.03), own_outlook),
+        ]
+    )
+
+
+def _column_change(age: Floats, values: Floats, counts: np.ndarray) -> Floats:
+    """From the first `counts` values, in the column's own unit: its first and present level, changes and scatter."""
+    # The median of each value and its neighbours removes single spikes.
+    before, after = np.append(values[0], values[:-1]), np.append(values[1:], values[-1])
+    smooth = np.clip(values, np.minimum(before, after), np.maximum(before, after))
+    area = np.append(0, (np.diff(age) * (smooth[1:] + smooth[:-1]) / 2).cumsum())
+    span = np.maximum(age[counts - 1, None] - age[0], 1e-9)
+    means = np.diff(np.interp(age[0] + span * np.linspace(0, 1, PARTS + 1), age, area)) * PARTS / span
+    scatter = np.abs(np.diff(values)).cumsum()[counts - 2] / (counts - 1)
+    return np.column_stack([means[:, [0, -1]], means[:, [-1, -1, 1]] - means[:, [0, 2, 0]], scatter])
+
+
+def _curve_change(age: Floats, rows: np.ndarray, curves: CurveTable, counts: np.ndarray, capacity: float) -> Floats:
+    """How fast the charge at each voltage has changed, and the form of that change (Severson et al. 2019)."""
+    edges = age[0] + (age[counts - 1, None, None] - age[0]) * CURVE_WINDOWS
+    wanted = np.linspace(edges[..., 0], edges[..., 1], CURVES_PER_WINDOW, axis=-1)
+    picked = np.rint(np.interp(wanted, age, np.arange(len(age)))).astype(int)
+    charge = coarse(curves[rows[picked.ravel()]]).charge.reshape(*picked.shape, -1)
+    medians, middles = np.sort(charge, axis=2)[:, :, CURVES_PER_WINDOW // 2], age[picked[..., CURVES_PER_WINDOW // 2]]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        change = (medians[:, -1:] - medians[:, :-1]) / (middles[:, -1:] - middles[:, :-1])[..., None] / capacity
+        known = np.isfinite(change)
+        count, change = known.sum(axis=2), np.where(known, change, 0)
+        mean = change.sum(axis=2) / np.where(count >= LEAST_VOLTAGES, count, np.nan)
+        centred = (change - mean[..., None]) * known
+        least = 1e-5 / age[counts - 1, None]
+        spread = np.sqrt((centred**2).sum(axis=2) / count) + least
+        skew, kurtosis = (((centred / spread[..., None]) ** n).sum(axis=2)[:, -1:] / count[:, -1:] for n in (3, 4))
+        size = np.log(spread), np.log(np.abs(change).max(axis=2, initial=0) + least)
         return np.hstack(
-            [
-                np.log(ages),
-                headroom,
-                np.log(headroom + 0.005),
-                peak,
-                headroom / peak,
-                np.log(np.maximum(peak - headroom, 0) + 0.002),
-                np.arcsinh(recent / 2e-5),
-                np.arcsinh(recent * ages / (headroom + 0.003) / 0.03),
-                np.arcsinh(recent[:, 1:4] * ages / 0.005),
-                np.arcsinh(fifths / 0.005),
-                *self._parabola(ages, headroom),
-                self._first_cycles(ages, peak),
-                self._roughness(ages),
-            ]
+            [*size, mean / spread, skew, np.log(kurtosis + 0.1), change.max(axis=2, initial=0)[:, -1:] / spread[:, -1:]]
         )
 
-    def _parabola(self, ages: Floats, headroom: Floats) -> tuple[Floats, Floats]:
-        """Over three spans: how fast the loss is growing, and log(remaining life / age) if it keeps growing so."""
-        spans = np.array([0.25, 0.2, 0.1])
-        before = self.loss(ages, [0.5, 0.6, 0.8], [0.75, 0.8, 0.9])
-        after = self.loss(ages, [0.75, 0.8, 0.9], [1, 1, 1])
-        growth, pace = (after - before) / spans, np.maximum(after, 1e-3)
-        remaining = 2 * (headroom + 0.002) / (pace + np.sqrt(pace**2 + 2 * np.maximum(growth, 0) * headroom))
-        return np.arcsinh(growth / (np.abs(after) + 0.005)), np.log(remaining)
 
-    def _first_cycles(self, ages: Floats, peak: Floats) -> Floats:
-        """How a cell settles in reflects its batch, temperature and load."""
-        ends = np.minimum([10, 30, 70], ages)
-        pace = self.line(ends * [0, 1 / 3, 3 / 7], ends)[1]
-        start = np.full_like(ages, np.median(self._headroom[:5]))
-        steps = np.diff(self._headroom[[0, 2, 7]]) * np.ones_like(ages)
-        return np.hstack([start, np.arcsinh((peak - start) / 0.002), np.arcsinh(pace / 5e-5), np.arcsinh(steps / 5e-4)])
-
-    def _roughness(self, ages: Floats) -> Floats:
-        """The scatter from cycle to cycle: at first, lately, and typically. It too marks how a cell is run."""
-        kinks = np.abs(np.append([0, 0, 0], np.diff(self._headroom, 2))) + 1e-5
-        total, end = kinks.cumsum(), self._points(ages)
-        early = np.minimum(end, 25)
-        lately = (total[end] - total[end // 3]) / (end - end // 3)
-        return np.hstack([np.log(total[early] / early), np.log(lately), np.log(kinks).cumsum()[end] / end])
-
-    def _points(self, ages: Floats) -> np.ndarray:
-        return np.rint(ages / self._stride).clip(1, len(self._headroom)).astype(int)
-
-
-def _filled(capacity: HealthSeries, cycles: Floats) -> Floats:
-    """Bridge gaps with straight lines, and a missing beginning with the fade of the first half that is known."""
-    half = capacity[: max(2, len(capacity) // 2)]
-    fade = max(0.0, (half.value[0] - half.value[-1]) / (half.cycle[-1] - half.cycle[0]))
-    filled: Floats = np.interp(cycles, capacity.cycle, capacity.value) + fade * (capacity.cycle[0] - cycles).clip(0)
-    return filled
+def coarse(curves: CurveTable) -> CurveTable:
+    """On a grid that does not depend on the table's own."""
+    high, low = curves.voltage_v[[0, -1]]
+    step = CURVE_STEP_V * max(round(high / CELL_V), 1)
+    return curves.at(step * np.arange(np.floor(high / step + 1e-6), low / step - 1e-6, -1))

@@ -1,35 +1,39 @@
 """From a cell's history to its remaining useful life."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import LEAST_CYCLES, CellHistory, HealthSeries
+from models.cycles.history import CellHistory, HealthSeries
 from models.learning.learners import LEARNERS
-from models.life.alarms import near_end, track
-from models.life.distribution import LifeInterval, LifePrior, shipped_prior
-from models.life.features import FadeCurve
+from models.life.alarms import knee, near_end, track, unlike_references
+from models.life.distribution import ENDED, LifeDistribution, LifeInterval, LifePrior, shipped_prior
+from models.life.examples import least_measurements
+from models.life.fade import FadeCurve
+from models.life.features import CellFeatures
 from models.life.indirect import estimated_capacity, estimated_end, has_lapsed, merged, window_times, worst_and_best
 from models.life.paper import CapacityProjection, project_directly, project_indirectly
-from models.life.references import ReferenceModel
+from models.life.references import LifeModel, Opinion
 from models.life.result import CapacityBand, Forecast
 
 Method = Literal["auto", "gaaa-elm", "ga-elm", "elm", "bp"]
 Indicator = Literal["capacity", "window-time"]
 
-LEAST_CHECKUPS = 3
-# The interval reaches this share past the remaining life without a knee: ending right there, it would miss half the
-# cells that keep to their course. It stops at a multiple of the age.
-KNEELESS_ROOM = 0.1
-FARTHEST_KNEELESS = 30
+# The chance that a cycle below the threshold turns out to be the first of the three that end the life.
+ENDING = 0.5
+# With this weight on each end of its 90% interval, an error has its right variance.
+BOUND_WEIGHT = 0.185
+# The paper gives no interval. Its answer, with this error, is taken to be as likely right as the cell's own curve.
+PAPER_SPREAD = 0.2
 # A forecast that has run out is withdrawn once this many cycles have added nothing to the trend.
 STALE_CYCLES = 10
 NO_CROSSING = "the forecast never falls to the threshold: the cell shows too little fade for this method"
 NO_WINDOW_TIMES = "too few cycles with a window time: do the discharges cross the voltage window?"
-OUTLIVED = "no usable measurement since cycle {:.0f}, and the life forecast then has run out: run a full discharge"
+ACTIVATING = "the capacity is still rising, and has not yet been above the threshold"
+OUTLIVED = "no usable measurement since {}, and the life forecast then has run out: run a full discharge"
+OWN_CURVE = "It rests on the shape of the cell's own fade alone, since it has no usable references."
 
 POINTS = 60
 # A steeper start than this, against the mean slope to the threshold, would make the cubic turn upward.
@@ -53,87 +57,82 @@ class ForecastSettings:
         return project_indirectly(window_times(history), capacity, threshold, until, learn, rng)
 
 
-class TrendLife(NamedTuple):
-    lives: LifeInterval
-    method: str
-    # None once the trend has passed the threshold.
-    curve: FadeCurve | None = None
-
-
 def forecast(
-    history: CellHistory,
-    settings: ForecastSettings,
-    references: ReferenceModel | None = None,
-    prior: LifePrior | None = None,
+    history: CellHistory, settings: ForecastSettings, model: LifeModel | None = None, prior: LifePrior | None = None
 ) -> Forecast:
     """Poor data gives nulls and a reason, never an error. Another `prior` is for scoring on unseen cells."""
-    result = _forecast(history, settings, references, prior)
-    fade = track(history.trend, history.first_capacity) if history.first_capacity else None
-    return replace(result, alarms=near_end(result), track=fade)
+    if settings.method != "auto" or (model and model.age_unit != history.age_unit):
+        model = None
+    result = _forecast(history, settings, model, prior or shipped_prior())
+    return replace(result, alarms={**near_end(result), **result.alarms}, track=track(history))
 
 
-def _forecast(
-    history: CellHistory, settings: ForecastSettings, references: ReferenceModel | None, prior: LifePrior | None
-) -> Forecast:
-    measured, eol_ah, blank = history.trend, history.threshold, Forecast.blank(history, settings.method)
+def _forecast(history: CellHistory, settings: ForecastSettings, model: LifeModel | None, prior: LifePrior) -> Forecast:
+    measured, threshold, blank = history.trend, history.threshold, Forecast.blank(history, settings.method)
     if (ended := history.eol_age) is not None:
         blank = replace(blank, method="measured", basis="The end of life has been measured.")
         return blank.with_lives(LifeInterval(ended, ended, ended), history)
 
-    trend, suffix = measured, ""
-    least, noun = (LEAST_CHECKUPS, "check-ups") if history.is_sparse else (LEAST_CYCLES, "cycles")
+    trend, least = measured, least_measurements(history)
     if settings.indicator == "window-time":
         if not (estimated := estimated_capacity(history, measured)) or len(estimated) < least:
             return replace(blank, reason=NO_WINDOW_TIMES)
         trend = estimated
     elif has_lapsed(history, measured) and (estimated := estimated_capacity(history, measured)):
         trend = merged(measured, estimated)
-        suffix = "+window-time" if len(trend) > len(measured) else ""
-    if len(trend) < least or not eol_ah:
+    if len(trend) < least or not threshold:
+        noun = "check-ups" if history.is_sparse else "cycles"
         return replace(blank, reason=f"too few {noun}: {len(trend)} valid, and a forecast needs {least}")
+    if measured.value.max() < threshold:
+        return replace(blank, reason=ACTIVATING)
 
-    answer = partial(_auto, history, references if settings.method == "auto" else None, prior or shipped_prior())
-    lives, method, curve = answer(trend)
+    cell = CellFeatures(history, curve := FadeCurve(history, trend), prior)
+    opinion = _opinion(cell, history, trend, model)
+    distribution = opinion.distribution
     if trend.cycle[-1] > measured.cycle[-1]:
-        for bound in worst_and_best(measured, trend):
-            lives = lives.holding(*answer(bound).lives)
-    if curve is None:
-        return replace(blank, method=method).with_lives(lives, history)
+        worst, best = (
+            _opinion(CellFeatures(history, FadeCurve(history, bound), prior), history, bound, model).distribution
+            for bound in worst_and_best(measured, trend)
+        )
+        distribution = distribution.mixed(worst.mixed(best, 0.5), 2 * BOUND_WEIGHT)
+    if (ended := estimated_end(trend, history)) is not None:
+        high = distribution.lives(curve.age).high
+        blank = replace(
+            blank, method="window-time", basis="The capacity that window times imply is below the threshold."
+        )
+        return blank.with_lives(LifeInterval(ended, ended, high if distribution.chance[0] < 0.95 else ended), history)
 
-    path = None
+    life, path, basis = opinion.likeliest.lives(curve.age).best, None, opinion.basis
+    method = "auto:own-curve" if not model else "auto:references" if opinion.is_alike else "auto:unlike-references"
     if settings.method != "auto":
         projection = settings.project(history, measured if settings.indicator == "window-time" else trend)
         if not projection or projection.life is None:
             return replace(blank, reason=NO_CROSSING if projection else NO_WINDOW_TIMES)
-        # The paper gives no interval. That of the cell's own curve serves, stretched to hold the paper's answer.
-        life = max(projection.life, curve.age + 1)
-        lives, path, method = lives.holding(life)._replace(best=life), projection.capacity, settings.method
-    if np.count_nonzero(history.age > curve.age) >= STALE_CYCLES and round(lives.high) <= blank.age:
-        return replace(blank, reason=OUTLIVED.format(curve.age))
+        life, path, method = projection.life, projection.capacity, settings.method
+        distribution = distribution.mixed(LifeDistribution.around(curve.age, life, PAPER_SPREAD), 0.5)
+        basis = f"It rests on the cell's own {settings.indicator.replace('-', ' ')}, carried on step by step."
+    if settings.indicator == "capacity" and len(trend) > len(measured):
+        method += "+window-time"
+    low, _, high = distribution.lives(curve.age)
+    if np.count_nonzero(history.age > curve.age) >= STALE_CYCLES and round(high) <= blank.age:
+        since = f"cycle {curve.age:.0f}" if history.age_unit == "cycles" else f"{curve.age:g} {history.age_unit}"
+        return replace(blank, reason=OUTLIVED.format(since))
     # Cycles that tell nothing of the capacity use up life, but cannot show that it has ended.
-    lives = LifeInterval(lives.low, max(lives.best, blank.age + 1), max(lives.high, blank.age + 1))
-    rests_on = f"{references.cells} references" if references and method == "auto:references" else "its own fade"
-    band, basis = capacity_band(curve, eol_ah, lives, path), f"The forecast of this cell rests on {rests_on}."
-    return replace(blank, method=method + suffix, band=band, basis=basis).with_lives(lives, history)
+    life = max(life, blank.age + 1 if history.age_unit == "cycles" else 1.001 * blank.age)
+    lives = LifeInterval(min(low, life), life, max(high, life))
+    alarms = knee(curve) | ({} if opinion.is_alike else unlike_references())
+    band = capacity_band(curve, threshold, lives, path)
+    return replace(blank, method=method, band=band, basis=basis, alarms=alarms).with_lives(lives, history)
 
 
-def _auto(history: CellHistory, references: ReferenceModel | None, prior: LifePrior, trend: HealthSeries) -> TrendLife:
-    eol_ah = history.threshold
-    assert eol_ah
-    # Up to the last full discharge, only a measurement can say that life has ended.
-    if (ended := estimated_end(trend[trend.cycle > history.trend.cycle[-1]], history)) is not None:
-        return TrendLife(LifeInterval(ended, ended, ended), "window-time")
-    curve = FadeCurve(trend, eol_ah, history.is_sparse)
-    distribution, alike, method = prior.distribution(curve), False, "auto:own-curve"
-    if references:
-        distribution, alike = references.distribution(curve, distribution)
-        method = "auto:references" if alike else "auto:unlike-references"
-    lives = distribution.lives(curve.age)
-    if not alike and (kneeless := curve.kneeless_life()):
-        # Most cells meet a knee, but only references can rule out that this one goes on as it has.
-        lives = lives.holding(min(kneeless + KNEELESS_ROOM * (kneeless - curve.age), FARTHEST_KNEELESS * curve.age))
-    # A cycle below the threshold may turn out to be the first of the three.
-    return TrendLife(lives.holding(curve.age) if trend.value[-1] < eol_ah else lives, method, curve)
+def _opinion(cell: CellFeatures, history: CellHistory, trend: HealthSeries, model: LifeModel | None) -> Opinion:
+    if estimated_end(trend, history) is not None:
+        return Opinion(ENDED, ENDED, True, "")
+    opinion = model.opinion(cell) if model else Opinion(cell.alone, cell.shaped, True, OWN_CURVE)
+    if history.threshold and trend.value[-1] < history.threshold:
+        distribution, likeliest = (each.mixed(ENDED, ENDING) for each in opinion[:2])
+        return opinion._replace(distribution=distribution, likeliest=likeliest)
+    return opinion
 
 
 def capacity_band(curve: FadeCurve, eol_ah: float, lives: LifeInterval, path: HealthSeries | None) -> CapacityBand:
@@ -146,7 +145,7 @@ def capacity_band(curve: FadeCurve, eol_ah: float, lives: LifeInterval, path: He
     ahead = (lives.high - curve.age) * np.linspace(0, 1, POINTS) ** 2
 
     def toward(life: float) -> Floats:
-        remaining = max(life - curve.age, 1)
+        remaining = max(life - curve.age, curve.shortest / 6)
         start, along = np.clip(fade * remaining / headroom, 0, STEEPEST_START), ahead / remaining
         used = np.where(along < 1, start * along + (1 - start) * along**3, 1 + (3 - 2 * start) * (along - 1))
         capacity_ah: Floats = eol_ah * np.maximum(1 + headroom * (1 - used), FLOOR)

@@ -53,7 +53,7 @@ def window_times(history: CellHistory) -> HealthSeries:
 
 def has_lapsed(history: CellHistory, capacity: HealthSeries) -> bool:
     """Whether full discharges have stopped, or are the exception."""
-    if not len(capacity):
+    if not len(capacity) or not (history.window_time_s > 0).any():
         return False
     since = np.count_nonzero(history.age > capacity.cycle[-1])
     return bool(since >= CONFIRMING_CYCLES or 2 * len(capacity) < len(history))
@@ -66,9 +66,9 @@ def estimated_capacity(history: CellHistory, capacity: HealthSeries) -> HealthSe
     return HealthSeries(times.cycle, to_capacity.capacity_ah(times.value)) if to_capacity else None
 
 
-def estimated_end(estimates: HealthSeries, history: CellHistory) -> float | None:
-    """The end of life, were these estimates measurements."""
-    if not len(estimates):
+def estimated_end(trend: HealthSeries, history: CellHistory) -> float | None:
+    """The end of life by the estimates since the last full discharge. Before it, only measurements can tell."""
+    if not len(estimates := trend[trend.cycle > history.trend.cycle[-1]]):
         return None
     measured = CellMeasurements(estimates.cycle, estimates.value, age_unit=history.age_unit)
     valid = np.full(len(estimates), Verdict.VALID, np.int8)

@@ -1,230 +1,164 @@
-"""What earlier cells of a type say about the life of the next one.
-
-Three models learn from the same moments in the references' lives. The ELM ensemble interpolates smoothly, the forest
-keeps groups of cells apart, and the analogues carry over to a faster or slower cell, which counts when they are few.
-"""
+"""What earlier cells of a type say about the life of the next one, and the model of that answer's error."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from functools import lru_cache
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from models.arrays import Floats
-from models.cycles.history import LEAST_CYCLES, CellHistory, HealthSeries
-from models.errors import ModelError
-from models.learning.ensemble import ElmEnsemble, fit_ensemble
-from models.learning.forest import Forest, grow_forest
-from models.life.distribution import LifeDistribution, LifePrior, outlook, shipped_prior
-from models.life.features import FadeCurve
+from models.cycles.history import CellHistory
+from models.learning.bayesian_elm import BayesianElm, HiddenLayer
+from models.life.distribution import NORMAL_95, LifeDistribution, LifeInterval, LifePrior, life_at, shipped_prior
+from models.life.examples import EXAMPLES, AgedCell, Examples, least_measurements
+from models.life.experts import Consensus, Experts
+from models.life.fade import FadeCurve
+from models.life.features import CellFeatures, parts_of
 
-# Below this share of life a curve says little and few plans are made, so examples there are sparse and log-spaced.
-YOUTH = 0.17
-YOUNG_EXAMPLES = 0.1
-# A cell that has not failed is of use once its own trend reaches the threshold within this multiple of its age.
+# The ELM takes at most this many of the examples, and this many for each cell.
+ELM_EXAMPLES, ELM_PER_CELL = 700, 16
+# On the scale of its priors: what one moment gets wrong, and what all those of one cell do.
+OWN_ERROR, CELL_ERROR = 0.12, 0.07
+# The doubt about the life of a reference that has not failed is multiplied by this to bring it to that scale.
+UNFAILED_ERROR = 4.0
+# Such a reference is of use once its life is forecast to be within this multiple of its age.
 FARTHEST_COMPLETION = 2.0
+# Blocks are weighed once this many references have failed. With FEW, those beside the capacity have half their say.
+WEIGHED_FROM, FEW = 8, 5
+# A block whose numbers lie this many standard deviations from the references', on average, was measured another way.
+FOREIGN = 5.0
 
-# The usual difference in pace between cells of one type, as a logarithm. Its tails are heavy.
-PACE_SPREAD = 0.12
-LEVEL_WEIGHT = 0.005
-# Remaining life grows with headroom to this power: between a knee (0) and a straight line (1).
-HEADROOM_POWER = 0.6
-ANALOGUE_BLUR = 0.13
-# A cell is unlike the references at twice the distance that they keep from each other, within these limits.
-UNLIKE_DISTANCE = (0.5, 2.0)
-UNLIKE_DISTANCE_FROM_ONE = 1.0
+# The error is Student's t. Its scale is the spread of the models' product, drawn toward the ELM's held-out error.
+SCALE, HELD_OUT_SHARE, FREEDOM = 0.88, 0.15, 6
+# The power of the cell's own curve beside that error: with one reference, and where no reference has failed.
+OWN_FOR_ONE, OWN_FOR_UNFAILED = 1.5, 0.7
+# With a chance that grows with its strangeness, a cell is of another batch, and only its own curve tells its life.
+OTHER_BATCH, ODDS_POWER, ODDS_FOR_ONE = 1.9, 3, 0.25
+# Those odds are higher early in life, when cells that will differ still look alike: their logarithm, by the outlook.
+YOUTH_ODDS = ([0.6, 1.9], [-3.2, 2.0])
+# From this strangeness on, the best guess too is that of its own curve.
+UNLIKE, UNLIKE_POWER = 3.5, 8
 
-# Raise this with any change to the features or to the models' arrays.
-FORMAT = 1
-
-# The examples are shared out among the cells, which bounds the time of a fit.
-EXAMPLES = 2000
-EXAMPLES_PER_CELL = (4, 100)
-# The life of a cell that has not failed is only an estimate, so it gives fewer examples.
-UNFAILED_SHARE = 0.3
-
-# The three models err in different ways, so their weights may add up to more than 1. This gives 90% intervals.
-MODEL_WEIGHT = 0.68
-ENSEMBLE_BLUR, FOREST_BLUR = 0.15, 0.11
-# A handful of references cannot show how much cells vary. These are divided by the number of cells.
-OWN_CURVE_WEIGHT = 0.5
-DOUBT = 0.25
-# Once the cell's own curve puts the end within this share of its age, that curve gets more say and more room.
-NEAR_END = 0.05
-NEAR_END_WEIGHT = 1.5
-NEAR_END_DOUBT = 0.7
+NAMED_REFERENCES, NAMED_FEATURES, LEAST_EFFECT = 3, 3, 0.01
 
 
-@dataclass(frozen=True)
-class AgedCell:
-    """A cell that has aged enough to give training examples."""
-
-    curve: FadeCurve
-    life: float
-    failed: bool
-
-    @classmethod
-    def of(cls, cell: CellHistory) -> "AgedCell | None":
-        """None if the cell has too few cycles, or too little fade, to tell its life."""
-        if len(cell.trend) < (3 if cell.is_sparse else LEAST_CYCLES) or not cell.threshold:
-            return None
-        curve, ended = FadeCurve(cell.trend, cell.threshold, cell.is_sparse), cell.eol_age
-        life = ended or _completed_life(curve)
-        return cls(curve, life, ended is not None) if life and life > LEAST_CYCLES + 1 else None
-
-    def examples(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """A column of ages, and the outlook at each. They are staggered, so that cells fill each other's gaps."""
-        steps = (np.arange(count) + rng.random()) / count
-        adult = max(YOUTH * self.life, LEAST_CYCLES)
-        young = LEAST_CYCLES * (adult / LEAST_CYCLES) ** np.minimum(steps / YOUNG_EXAMPLES, 1)
-        ages = np.unique(np.floor(young + np.interp(steps, [YOUNG_EXAMPLES, 1], [0, self.life - adult])))
-        ages = ages[ages <= self.curve.age]
-        return ages[:, None], outlook(ages, self.life)
+class Opinion(NamedTuple):
+    distribution: LifeDistribution
+    likeliest: LifeDistribution  # without the chances that are too small to move the best guess
+    is_alike: bool
+    basis: str
 
 
-def _completed_life(curve: FadeCurve) -> float | None:
-    life = curve.line_life()
-    return life + 1 if life <= FARTHEST_COMPLETION * curve.age else None
+class LifeModel(Protocol):
+    @property
+    def age_unit(self) -> str: ...
+
+    def opinion(self, cell: CellFeatures) -> Opinion: ...
 
 
-@dataclass(frozen=True)
-class Analogues:
-    """Moments in the references' lives, one per row. Those count whose curve, stretched in time, is like the cell's."""
-
-    ages: Floats
-    profiles: Floats
-    outlooks: Floats
-
-    def distribution(self, age: float, profile: Floats) -> LifeDistribution:
-        gap = self.profiles - profile
-        misfit = np.mean(np.diff(gap) ** 2, axis=1) + LEVEL_WEIGHT * gap[:, -1] ** 2 + 1e-8
-        stretch = np.log(age / self.ages) / PACE_SPREAD
-        likeness = (misfit.min() / misfit) ** 2 * (1 + stretch**2 / 4) ** -2.5
-        headroom = (max(profile[-1], 0) + 0.005) / (np.maximum(self.profiles[:, -1], 0) + 0.005)
-        return LifeDistribution.from_votes(self.outlooks + HEADROOM_POWER * np.log(headroom), ANALOGUE_BLUR, likeness)
-
-    def distances(self, age: float, profile: Floats) -> Floats:
-        """To each moment: in the shape of the fade, in level and in age. Around 1 is a poor match."""
-        gap = self.profiles - profile
-        shape = gap.std(axis=1) / (0.002 + 0.2 * (self.profiles.std(axis=1) + profile.std()))
-        level = gap.mean(axis=1) / (0.01 + 0.3 * max(profile.max(), 0))
-        stretch = np.log(age / self.ages) / 0.4
-        distances: Floats = np.sqrt(shape**2 + level**2 + stretch**2)
-        return distances
-
-    def unlike_distance(self, cell_of_row: Floats) -> float:
-        if not np.ptp(cell_of_row):
-            return UNLIKE_DISTANCE_FROM_ONE
-        rows = np.linspace(0, len(self.ages) - 1, 150).astype(int).tolist()
-        apart = [
-            self.distances(self.ages[row], self.profiles[row])[cell_of_row != cell_of_row[row]].min() for row in rows
-        ]
-        return float(np.clip(2 * np.quantile(apart, 0.9), *UNLIKE_DISTANCE))
-
-
-PARTS = {"ensemble": ElmEnsemble, "forest": Forest, "analogues": Analogues}
-
-
-@dataclass(frozen=True)
 class ReferenceModel:
-    eol_ah: float
-    cells: int
-    unlike_distance: float
-    ensemble: ElmEnsemble
-    forest: Forest
-    analogues: Analogues
+    """`say` multiplies each block's linear and radial part. Without it, the blocks are weighed on these cells."""
 
-    def distribution(self, curve: FadeCurve, alone: LifeDistribution) -> tuple[LifeDistribution, bool]:
-        """With whether the cell is like its references. The less it is, the nearer the result is to `alone`."""
-        age = np.array([[curve.age]])
-        features, profile = curve.features(age)[0], curve.profile(age)[0]
-        weight = MODEL_WEIGHT * self.cells / (self.cells + 1)
-        nearness = 1 / (1 + ((alone.lives(curve.age).best / curve.age - 1) / NEAR_END) ** 2)
-        opinions = [
-            (LifeDistribution.from_votes(self.ensemble.votes(features), ENSEMBLE_BLUR), weight),
-            (LifeDistribution.from_votes(self.forest.votes(features), FOREST_BLUR), weight),
-            (self.analogues.distribution(curve.age, profile), weight),
-            (alone, OWN_CURVE_WEIGHT / self.cells + NEAR_END_WEIGHT * nearness),
-        ]
-        strangeness = float(self.analogues.distances(curve.age, profile).min()) / self.unlike_distance
-        trust = (1 - DOUBT / self.cells) * (1 - NEAR_END_DOUBT * nearness) / (1 + strangeness**4)
-        return alone.mixed(LifeDistribution.agreed(opinions), trust), strangeness < 1
+    def __init__(self, examples: Examples, age_unit: str, seed: int, say: Mapping[str, Sequence[float]] | None) -> None:
+        self.age_unit, self.names, self._examples, self._seed = age_unit, examples.names, examples, seed
+        blocks, rng = list(examples.scale.horizons), np.random.default_rng(seed)
+        parts = [part for name in blocks for part in parts_of(name) for _ in range(part.size)]
+        self._feature_names, block = np.array([part.name for part in parts]), examples.scale.block
+        linear, radial = np.array([(part.linear / part.size, part.radial / part.size) for part in parts]).T
+        first_say = np.where(block == 0, 1, len(self.names) / (len(self.names) + FEW))
+        rows = slice(None, None, -(-len(examples.x) // min(ELM_EXAMPLES, ELM_PER_CELL * len(self.names))))
+        x, y, cell = examples.x[rows], examples.outlooks[rows], examples.cell[rows]
+        doubt = (y[:, 2] - y[:, 1]) / (2 * NORMAL_95)
+        errors = np.full(len(x), OWN_ERROR), np.hypot(CELL_ERROR, UNFAILED_ERROR * doubt)
+        blocks_say = np.bincount(block, radial * first_say).astype(float)
+        hidden = HiddenLayer.drawn(x, block, radial, rng)
+        elm = BayesianElm(x, y, cell, *errors, block, linear * first_say, blocks_say, hidden)
+        if say is None and len(np.unique(cell[doubt == 0])) >= WEIGHED_FROM:
+            # An error in the outlook matters as far as life remains.
+            weighed = elm.best_say((1 - 1 / life_at(1, y[:, 0])) * (doubt == 0))
+            say = dict(zip(blocks, weighed.T.tolist(), strict=True))
+        self.say = {name: (say or {}).get(name, (1.0, 1.0)) for name in blocks}
+        self._elm = elm.with_say(*np.array(list(self.say.values())).T)
+        self._experts = lru_cache(maxsize=3)(self._fit_experts)
 
-    def has_learned_from(self, cell: CellHistory) -> bool:
-        """Whether a moment of this cell's life is among the examples."""
-        aged, examples = AgedCell.of(cell), self.analogues
-        if aged is None or not (lived := examples.ages <= aged.curve.age).any():
-            return False
-        gaps = aged.curve.profile(examples.ages[lived, None]) - examples.profiles[lived]
-        return bool(np.abs(gaps).max(axis=1).min() < 1e-9)
+    def opinion(self, cell: CellFeatures) -> Opinion:
+        scale = self._examples.scale
+        (x,) = scale(cell.at(np.array([cell.curve.age]), scale.horizons))
+        known = np.bincount(scale.block, x**2) / np.bincount(scale.block) < FOREIGN**2
+        experts, x = self._experts((True, *known[1:].tolist())), np.nan_to_num(x)
+        found, cells = experts.consensus(cell, x), len(self.names)
+        spread = SCALE * (1 + 1 / cells) * found.spread ** (1 - HELD_OUT_SHARE) * found.held_out_spread**HELD_OUT_SHARE
+        below, above = np.hypot(spread, found.unfailed_spreads)
+        own = OWN_FOR_ONE / cells**2 + OWN_FOR_UNFAILED * (1 - spread**2 / (below * above))
+        alike = LifeDistribution.agreed(
+            [(cell.alone, own)], LifeDistribution.student(found.middle, below, above, FREEDOM)
+        )
+        unlike_odds = (found.strangeness / UNLIKE) ** UNLIKE_POWER
+        batch_odds = np.exp(np.interp(found.middle, *YOUTH_ODDS)) * (found.strangeness / OTHER_BATCH) ** ODDS_POWER
+        odds = unlike_odds + batch_odds + ODDS_FOR_ONE / cells
+        is_alike = found.strangeness < UNLIKE
+        return Opinion(
+            cell.alone.mixed(alike, 1 / (1 + odds)),
+            cell.shaped.mixed(alike, 1 / (1 + unlike_odds)),
+            is_alike,
+            self._basis(experts, x, found, is_alike),
+        )
 
-    def to_stored(self) -> tuple[dict[str, Floats], dict[str, Any]]:
-        arrays = {f"{part}_{name}": array for part in PARTS for name, array in vars(getattr(self, part)).items()}
-        facts = {"format": FORMAT, "eol_ah": self.eol_ah, "cells": self.cells, "unlike_distance": self.unlike_distance}
-        return arrays, facts
+    def _fit_experts(self, known: tuple[bool, ...]) -> Experts:
+        return Experts(self._examples, self._elm, np.array(known), self._seed)
 
-    @classmethod
-    def from_stored(cls, arrays: Mapping[str, Floats], metadata: Mapping[str, Any]) -> "ReferenceModel":
-        if metadata.get("format") != FORMAT:
-            raise ModelError(f"the battery model has format {metadata.get('format')}; this version reads {FORMAT}")
-        try:
-            parts = {part: kind(*(arrays[f"{part}_{f.name}"] for f in fields(kind))) for part, kind in PARTS.items()}
-            model = cls(float(metadata["eol_ah"]), int(metadata["cells"]), float(metadata["unlike_distance"]), **parts)
-            model._try_out()
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise ModelError(f"the battery model is incomplete or damaged: {error}") from None
-        return model
+    def _basis(self, experts: Experts, x: Floats, found: Consensus, is_alike: bool) -> str:
+        """A feature's effect is how the ELM's answer changes if it is put in the place of the references' usual one."""
+        nearest = _listed([self.names[index] for index in found.distances.argsort()[:NAMED_REFERENCES]])
+        among = f"{len(self.names)} references" if len(self.names) > 1 else "one reference"
+        if not is_alike:
+            return f"It rests mostly on the cell's own fade, which is unlike that of its {among} (nearest: {nearest})."
+        names = list(dict.fromkeys(self._feature_names[1:].tolist()))
+        usual = np.where(self._feature_names == np.array(names)[:, None], experts.typical(x), x)
+        lives = life_at(1, experts.elm.predict(np.vstack([x, usual]))[:, 0].clip(max=10))
+        effects = lives[0] / lives[1:] - 1
+        strongest = [at for at in np.argsort(-np.abs(effects))[:NAMED_FEATURES] if abs(effects[at]) >= LEAST_EFFECT]
+        moved = [f"{names[at]} ({effects[at]:+.0%})" for at in strongest]
+        cause = (
+            f"its life was moved from theirs most by {_listed(moved)}"
+            if moved
+            else "no feature sets it apart from them"
+        )
+        return f"It rests on {among} (nearest: {nearest}), and {cause}."
 
-    def _try_out(self) -> None:
-        """An imported model can hold anything: make it fail now, not in a forecast."""
-        if not all(np.isfinite(array).all() for array in self.to_stored()[0].values()):
-            raise ValueError("a value is not finite")
-        if not (self.eol_ah > 0 and self.cells > 0 and self.unlike_distance > 0 and self.analogues.ages.min() > 0):
-            raise ValueError("a value that must be positive is not")
-        cycles = np.arange(1.0, 101)
-        curve = FadeCurve(HealthSeries(cycles, 2 - cycles / 1000), eol_ah=1.0)
-        self.forest.check(feature_count=curve.features(cycles[-1:, None]).shape[1])
-        self.distribution(curve, LifeDistribution.from_votes(np.zeros(1), blur=1.0))
+
+def _listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+def aged_cells(cells: Mapping[str, CellHistory], seed: int = 0, prior: LifePrior | None = None) -> list[AgedCell]:
+    """Those that can be learned from, in the unit of age that most have.
+
+    One that has not failed gets the life that the failed ones forecast for it, or else that its own curve does.
+    """
+    units = [cell.age_unit for cell in cells.values()]
+    unit, failed, unfailed = max(units, key=units.count, default=None), [], []
+    for name, cell in cells.items():
+        if cell.age_unit == unit and cell.threshold and len(cell.trend) >= least_measurements(cell):
+            features = CellFeatures(cell, FadeCurve(cell), prior or shipped_prior())
+            if cell.eol_age is not None:
+                failed.append(AgedCell(name, cell, features, LifeInterval(*[cell.eol_age] * 3)))
+            elif cell.trend.value.max() > cell.threshold:
+                unfailed.append((name, cell, features))
+    model = fit_references(failed, seed, say={}, examples=EXAMPLES // 4) if unfailed else None
+    for name, cell, features in unfailed:
+        distribution, age = model.opinion(features).distribution if model else features.alone, features.curve.age
+        lives = distribution.lives(age)
+        if lives.best <= FARTHEST_COMPLETION * age:
+            failed.append(AgedCell(name, cell, features, lives))
+    return [cell for cell in failed if len(cell.moments)]
 
 
 def fit_references(
-    cells: Sequence[CellHistory], seed: int = 0, prior: LifePrior | None = None
+    cells: Sequence[AgedCell], seed: int = 0, say: Mapping[str, Sequence[float]] | None = None, examples: int = EXAMPLES
 ) -> ReferenceModel | None:
-    """Return None if no cell has aged enough to learn from."""
-    aged = [cell for history in cells if (cell := AgedCell.of(history))]
-    failed, unfailed = [cell for cell in aged if cell.failed], [cell for cell in aged if not cell.failed]
-    eol_ah = next((cell.threshold for cell in cells if cell.threshold), 1.0)
-    model = _fit(failed, eol_ah, seed)
-    if not unfailed:
-        return model
-
-    def completed(cell: AgedCell) -> AgedCell:
-        """With the life that is forecast for it. Its own straight line would teach the model that knees never come."""
-        distribution = (prior or shipped_prior()).distribution(cell.curve)
-        distribution = model.distribution(cell.curve, distribution)[0] if model else distribution
-        return replace(cell, life=distribution.lives(cell.curve.age).best)
-
-    return _fit([*failed, *map(completed, unfailed)], eol_ah, seed)
-
-
-def _fit(aged: Sequence[AgedCell], eol_ah: float, seed: int) -> ReferenceModel | None:
-    rng = np.random.default_rng(seed)
-    count = np.clip(EXAMPLES / max(len(aged), 1), *EXAMPLES_PER_CELL)
-    columns = []
-    for number, cell in enumerate(aged):
-        ages, outlooks = cell.examples(round(count * (1 if cell.failed else UNFAILED_SHARE)), rng)
-        if len(ages):
-            owner = np.full(len(ages), number)
-            columns.append((cell.curve.features(ages), ages[:, 0], cell.curve.profile(ages), outlooks, owner))
-    if not columns:
+    if not (cells := [cell for cell in cells if len(cell.moments)]):
         return None
-    features, ages, profiles, outlooks, cell_of_row = map(np.concatenate, zip(*columns, strict=True))
-    analogues = Analogues(ages, profiles, outlooks)
     return ReferenceModel(
-        eol_ah,
-        len(columns),
-        analogues.unlike_distance(cell_of_row),
-        fit_ensemble(features, outlooks, rng),
-        grow_forest(features, outlooks, rng),
-        analogues,
+        Examples.drawn(cells, examples, np.random.default_rng(seed)), cells[0].cell.age_unit, seed, say
     )

@@ -9,10 +9,11 @@ from config.battery import Battery
 from daemon.core.ports import Ports, Reporter
 from daemon.errors import USER_ERRORS
 from daemon.pipelines.battery.cell import CellOnTest, JudgedCycle
-from daemon.pipelines.battery.kind import RulMessage
+from daemon.pipelines.battery.kind import FORECAST_ALARMS, RulMessage
 from daemon.pipelines.battery.learning import RETRY_S, CellTypeModel, VersionAddress, load_references
 from daemon.pipelines.battery.store import BatteryStore, CellSource
 from drivers.reading import Instant
+from models.life.alarms import Batch
 from models.life.forecast import ForecastSettings, forecast
 from models.life.result import Forecast
 
@@ -20,6 +21,8 @@ from models.life.result import Forecast
 _BACKLOG = 64
 # The default tolerance, as a share of the expected capacity.
 _TOLERANCE = 0.01
+# An alarm outlasts its last warning until the cell is this many times as old, so that it does not come and go.
+_CALM = 1.05
 
 
 class DueForecast(NamedTuple):
@@ -41,6 +44,7 @@ class ForecastQueue:
         self._waiting: deque[DueForecast] = deque(maxlen=_BACKLOG)
         self._running: DueForecast | None = None
         self._serial = cell.record.serial
+        self._warned_at: dict[str, float] = {}
         self.ticks_to_wait = 0
         self._renew_at = -math.inf  # at a start too, since a kill may have come between a cycle and its forecast
         self.clear("no forecast has been made yet")
@@ -54,6 +58,8 @@ class ForecastQueue:
     def after_new_cell(self) -> None:
         self._serial = self._cell.record.serial
         self.clear("too few cycles: the cell is new")
+        self._warned_at.clear()
+        self._check_alarms(self.latest.forecast)
         self._model.taken_off(self._reporter.name, self._serial - 1)
 
     def ask(self, at: Instant, scored: JudgedCycle | None = None) -> None:
@@ -74,6 +80,7 @@ class ForecastQueue:
         """Forget the last forecast, and any that are under way."""
         self._waiting.clear()
         self._running, self.latest = None, self._none(0, reason)
+        self._model.batch.pop(self._reporter.name, None)
 
     def fields(self) -> dict[str, Any]:
         fields = self.latest.forecast.fields() | {"capacity_ah": self._cell.summary.capacity_ah}
@@ -94,11 +101,23 @@ class ForecastQueue:
     def _done(self, due: DueForecast, result: VersionedForecast) -> None:
         if due is not self._running:
             return
-        self._running, self.latest = None, result
+        batch = self._model.batch
+        batch[self._reporter.name] = result.forecast
+        checked = Batch(batch.values(), result.forecast.age_unit).checked(result.forecast)
+        self._running, self.latest = None, result._replace(forecast=checked)
         self.publish(due.at)
+        if checked.eol_age is not None:
+            self._check_alarms(checked)
         if result.problem:
             self._model.recover(result.problem)
         self._advance()
+
+    def _check_alarms(self, result: Forecast) -> None:
+        self._warned_at |= dict.fromkeys(result.alarms, result.age)
+        for rule in FORECAST_ALARMS:
+            problem = result.alarms.get(rule.code)
+            if problem or result.age >= _CALM * self._warned_at.get(rule.code, 0):
+                self._reporter.check(rule, problem)
 
     def _failed(self, due: DueForecast, error: Exception) -> None:
         self._renew_at = min(self._renew_at, self._ports.now().mono + RETRY_S)

@@ -18,6 +18,12 @@ Activity = Literal["discharging", "charging", "resting", "no data"]
 WRONG_SIGN = AlarmRule("wrong_sign", "fault", "Wrong sign of the current", events=("wrong sign", "alarm cleared"))
 CLOCK_STUCK = AlarmRule("clock_stuck", "fault", "Instrument clock stuck", events=("clock stuck", "alarm cleared"))
 UNREADABLE = AlarmRule("unreadable", "warning", "Unreadable file", events=("reference unreadable", "alarm cleared"))
+# Those that a forecast lists in `warnings`.
+FORECAST_ALARMS = (
+    AlarmRule("near_end", "warning", "Near the end of life"),
+    AlarmRule("knee", "warning", "Fade has sped up"),
+    AlarmRule("abnormal", "warning", "Unlike its references or its batch"),
+)
 
 
 class CycleMessage(Message):
@@ -150,7 +156,7 @@ KIND = PipelineKind(
     section=Battery,
     build=lazy("daemon.pipelines.battery.pipeline:build"),
     messages={"cycle": CycleMessage, "rul": RulMessage},
-    alarms=(WRONG_SIGN, CLOCK_STUCK, UNREADABLE),
+    alarms=(WRONG_SIGN, CLOCK_STUCK, UNREADABLE, *FORECAST_ALARMS),
     commands=(NewCell, UndoSwap, ImportHistory, *LEARNING_COMMANDS),
     statuses=(BatteryStatus,),
     exports={

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +26,9 @@ from models.errors import ModelError
 from models.library import Library, Version
 from models.life.backtest import errors_on_unseen_cells
 from models.life.reference_set import ReferenceSet
-from models.life.references import AgedCell
+from models.life.references import aged_cells
+from models.life.result import Forecast
+from models.life.stored import compact
 
 # After a job has failed, or a reference could not be read.
 RETRY_S = 600.0
@@ -71,6 +74,7 @@ class CellTypeModel:
         self.slot = ModelSlot(Library(folder, int(config.storage.library_mb * 1e6)), ports, self, self._load)
         self.progress = ports.state.get(self._key, LearningProgress) or LearningProgress()
         self.is_ready = False  # whether forecasts can be made: the first model is worth waiting for
+        self.batch: dict[str, Forecast] = {}  # the last forecast of each cell on test
         self._channels: dict[str, TypeChannel] = {}
         self._wanted: FitCause | None = None
         self._fit_at, self._is_fitting, self._had_model = -math.inf, False, False
@@ -218,7 +222,7 @@ class CellTypeModel:
             self._ports.state.put(self._key, self.progress)
             if number is None:
                 errors = "{:.1%} of their life, and the live version by {:.1%}".format(*new.comparison or ())
-                self.report("rejected", f"{reason}: on cells that neither saw, the candidate erred by {errors}", name)
+                self.report("rejected", f"{reason}: on failed cells, the candidate erred by {errors}", name)
             else:
                 state = "is live" if is_live else "is stored, but a pin or rollback keeps it from going live"
                 self.report("retrained", f"{reason}: version {number}, from {new.span['cells']} cell(s), {state}", name)
@@ -272,12 +276,14 @@ class FitResult(NamedTuple):
 def fit_type(job: FitJob) -> FitResult:
     """Fit on the finished cells if they have changed, or else, if asked, on those and the ones still on test."""
     limit, live = life_limit(job.section), job.live and load_references(job.live.address)
-    files, problems = read_references(job.references, job.settings)
+    files, problems = read_references(job.references, job.settings, job.section.features)
     finished, running = _stored_cells(job, live)
-    filed = {str(path): cell.limited(limit) for path, cell in files.items()}
-    data = _fingerprint(ReferenceSet(filed).cells, list(finished))
+    names, stems = {path.name for path in files}, Counter(path.stem for path in files)
+    filed = {path.stem if stems[path.stem] == 1 else str(path): cell.limited(limit) for path, cell in files.items()}
+    filed = ReferenceSet(filed).cells
+    del files  # with their whole curves
+    data = _fingerprint(filed.values(), [*finished, *job.section.features])
     candidate = ReferenceSet(filed | finished)
-    names = {path.name for path in files}
     meta: dict[str, object] = {"site": job.site, "files": sorted(names)}
     meta["endings"] = [_ending(label, cell.eol_age) for label, cell in finished.items()]
     lacks_cells = job.cause.with_running and live and not live.cells
@@ -294,6 +300,8 @@ def fit_type(job: FitJob) -> FitResult:
     # A version cannot defend its place with references that the operator has withdrawn.
     is_withdrawal = job.is_spoilt or (job.live and names < job.live.files and not problems)
     errors = errors_on_unseen_cells(candidate, live) if live and not is_withdrawal else None
+    if errors is None and live and not (live.cells or is_withdrawal):
+        return FitResult(data, problems)  # nothing has beaten the model from release 0.1.0
     span = {"cells": stored[1]["cells"], "still_on_test": len(running)}
     scores = dict(zip(("error", "live_error"), errors or (), strict=False))
     new = NewVersion(
@@ -331,9 +339,9 @@ def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, Cel
             continue
         # The stored end of life may be that of another threshold.
         if not is_present or history.eol_age is not None:
-            finished[record.label] = history
-        elif job.cause.with_running and AgedCell.of(history):
-            running[record.label] = history
+            finished[record.label] = compact(history)
+        elif job.cause.with_running and aged_cells({record.label: history}):
+            running[record.label] = compact(history)
     return finished, running
 
 
@@ -341,7 +349,7 @@ def _ending(label: str, eol_cycle: float | None) -> str:
     return label if eol_cycle is None else f"{label} at {math.ceil(eol_cycle)}"
 
 
-def _fingerprint(references: list[CellHistory], finished: list[str]) -> str:
+def _fingerprint(references: Iterable[CellHistory], finished: list[str]) -> str:
     """Finished cells count by name: one that is left to cycle past its end teaches nothing more."""
     digest = hashlib.sha256(" ".join(finished).encode())
     for cell in references:

@@ -4,6 +4,7 @@ import numpy as np
 
 from models.cycles.history import LifeLimit, judge
 from models.cycles.measurements import CellMeasurements
+from models.life.reference_set import ReferenceSet
 
 EOL_AH = 1.6
 
@@ -12,6 +13,14 @@ def fade(life, cycles=None, knee=0.0, noise=0.001, seed=0):
     spent = np.arange(1, (cycles or round(1.1 * life)) + 1) / life
     lost = (1 - knee) * spent + knee * spent**6
     return 2 - 0.4 * lost + np.random.default_rng([seed, life]).normal(0, noise, len(spent))
+
+
+def reference_set(cells):
+    return ReferenceSet({f"cell{number}": cell for number, cell in enumerate(cells)})
+
+
+def fit_references(cells):
+    return reference_set(cells).model()
 
 
 def window_of(capacity_ah):

@@ -28,7 +28,7 @@ def test_scores_match_a_worked_example():
 @pytest.mark.parametrize("others", [3, 11])
 def test_a_scored_cell_is_not_among_its_references(others):
     cells = [history(fade(300 + index)) for index in range(others)] + [history(fade(900, knee=0.9))]
-    trial = Backtest(dict(enumerate(cells)), ForecastSettings()).trial(others)
+    trial = Backtest({str(at): cell for at, cell in enumerate(cells)}, ForecastSettings()).trial(str(others))
     assert {each.method for each in trial.forecasts} == {"auto:unlike-references"}
 
 

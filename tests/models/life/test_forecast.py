@@ -11,8 +11,7 @@ from daemon.data import NASA_TABLES
 from daemon.files.cells import read_cycle_table
 from models.cycles.history import LifeLimit
 from models.life.forecast import ForecastSettings, Indicator, Method, forecast
-from models.life.references import fit_references
-from tests.models.life.curves import EOL_AH, fade, history, window_of
+from tests.models.life.curves import EOL_AH, fade, fit_references, history, window_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -48,6 +48,6 @@ def test_the_ants_improve_on_the_genetic_search_and_keep_the_best_they_find(seed
 def test_the_forest_finds_the_one_feature_that_matters():
     rng = np.random.default_rng(0)
     features = rng.uniform(-1, 1, (400, 20))
-    forest = grow_forest(features[:300], np.sign(features[:300, 7]), rng)
+    forest = grow_forest(features[:300], np.sign(features[:300, 7]), np.ones(20), rng)
     clear = [row for row in features[300:] if abs(row[7]) > 0.2]
     assert [np.median(forest.votes(row)) for row in clear] == [np.sign(row[7]) for row in clear]

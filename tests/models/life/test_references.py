@@ -1,13 +1,7 @@
-import io
-import json
-
-import numpy as np
 import pytest
 
-from models.errors import ModelError
 from models.life.forecast import ForecastSettings, forecast
-from models.life.references import ReferenceModel, fit_references
-from tests.models.life.curves import fade, history
+from tests.models.life.curves import fade, fit_references, history
 
 AUTO = ForecastSettings()
 YOUNG = history(fade(510, 150, knee=0.9))
@@ -49,7 +43,7 @@ def test_references_stopped_before_their_knee_do_not_hide_it():
     failed = [history(fade(life, knee=0.5)) for life in (450, 550)]
     stopped = [history(fade(life, 385, knee=0.5)) for life in range(480, 521, 5)]
     model = fit_references(failed + stopped)
-    assert model.cells == 11
+    assert len(model.names) == 11
     assert forecast(history(fade(502, 300, knee=0.5)), AUTO, model).eol_cycle == pytest.approx(502, rel=0.04)
 
 
@@ -57,35 +51,3 @@ def test_references_that_have_hardly_aged_or_were_never_alive_give_no_model():
     useless = [history(fade(500, 50)), history(fade(500, 5)), history([1.0] * 50), history([])]
     assert fit_references(useless) is None
     assert fit_references([]) is None
-
-
-def test_a_stored_model_answers_the_same(model):
-    arrays, metadata = model.to_stored()
-    file = io.BytesIO()
-    np.savez(file, allow_pickle=False, **arrays)
-    file.seek(0)
-    loaded = ReferenceModel.from_stored(dict(np.load(file)), json.loads(json.dumps(metadata)))
-    assert np.array_equal(forecast(YOUNG, AUTO, loaded).band.low, forecast(YOUNG, AUTO, model).band.low)
-
-
-@pytest.mark.parametrize(
-    "spoil",
-    [
-        lambda arrays: arrays.pop("forest_value"),
-        lambda arrays: arrays.update(forest_left=np.zeros_like(arrays["forest_left"])),
-        lambda arrays: arrays.update(ensemble_inputs=arrays["ensemble_inputs"] + 1000),
-        lambda arrays: arrays.update(ensemble_offsets=arrays["ensemble_offsets"] * np.nan),
-        lambda arrays: arrays.update(analogues_profiles=arrays["analogues_profiles"][:, :5]),
-    ],
-)
-def test_a_damaged_model_is_refused_as_it_is_loaded(model, spoil):
-    arrays, metadata = model.to_stored()
-    spoil(arrays)
-    with pytest.raises(ModelError, match="damaged"):
-        ReferenceModel.from_stored(arrays, metadata)
-
-
-def test_a_newer_format_is_refused_as_such(model):
-    arrays, metadata = model.to_stored()
-    with pytest.raises(ModelError, match="format 2"):
-        ReferenceModel.from_stored(arrays, metadata | {"format": 2})

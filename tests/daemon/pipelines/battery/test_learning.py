@@ -58,7 +58,11 @@ def test_a_finished_cell_is_a_reference_for_its_own_type_only(lab):
     lab.start(type="nca").play(cycled(fade(45, per_cycle_ah=0.0104))).hold()
     assert (lab.forecasts()[-1].eol_cycle, lab.forecasts()[-1].rul_cycles) == (40, 0)
     lab.start(type="nca").wait(2)
-    assert [event.kind for event in lab.events() if event.kind != "retraining skipped"] == ["end of life", "retrained"]
+    assert [event.kind for event in lab.events() if event.kind != "retraining skipped"] == [
+        "alarm",
+        "end of life",
+        "retrained",
+    ]
     for name, cell_type, version in ("b", "nca", 1), ("c", "lfp", None):
         lab.start(name, type=cell_type).play(cycled(fade(13, per_cycle_ah=0.01)), name).wait(15)
         assert lab.forecasts(name)[-1].model_version == version

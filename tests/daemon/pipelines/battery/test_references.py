@@ -9,13 +9,14 @@ import pytest
 from daemon.core.commands import PauseLearning, ResumeLearning, Retrain
 from daemon.core.ports import run_inline
 from daemon.data import NASA_TABLES
-from daemon.pipelines.battery.kind import ImportHistory
+from daemon.pipelines.battery.kind import ImportHistory, NewCell
 from daemon.pipelines.battery.learning import RETRY_S, fit_type
 from models.library import Library
 from tests.daemon.pipelines.battery.lab import write_table
 from tests.daemon.pipelines.battery.test_counting import exported
 from tests.daemon.pipelines.battery.test_learning import cycled, references
 from tests.models.cycles.cells import Cycling, fade
+from tests.released.state import unpack
 
 FORECAST = "cycle", "eol_cycle", "rul_cycles", "rul_low", "rul_high", "soh", "method", "reason"
 
@@ -68,12 +69,13 @@ def test_a_cells_own_file_among_the_references_teaches_it_nothing(lab, battery, 
     own = shutil.copytree(NASA_TABLES, lab.folder / "nasa") / "B0005.csv"
     capacities_ah = np.loadtxt(own, delimiter=",", skiprows=1)[:40, 1]
     lab.start(reference=["nasa"], eol_ah=1.38)
+    start = write_table(lab.folder / "start.csv", capacities_ah)
     if given == "imported":
-        assert lab.send(ImportHistory, file=str(write_table(lab.folder / "start.csv", capacities_ah))).ok
+        assert lab.send(ImportHistory, file=str(start)).ok
     else:
         lab.play(cycled(1.001 * capacities_ah)).hold()
     others = [path for path in sorted(own.parent.glob("*.csv")) if path != own]
-    (expected,) = battery("predict", own, "--at", 40, "--eol-ah", 1.38, "--reference", *others)
+    (expected,) = battery("predict", start, "--eol-ah", 1.38, "--reference", *others)
     assert lab.forecasts()[-1].model_version == 1
     assert lab.forecasts()[-1].rul_cycles == pytest.approx(expected["rul_cycles"], abs=4 * (given == "measured"))
 
@@ -82,12 +84,12 @@ def test_a_cells_own_file_among_the_references_teaches_it_nothing(lab, battery, 
 def test_a_files_sign_is_its_own(lab, channel_sign, file_sign):
     file = write_samples(lab.folder / "earlier.csv", cycled(fade(25, per_cycle_ah=0.02)) * [1, 1, file_sign, 1])
     lab.start(reference=[file.name], discharge_sign=channel_sign).send(ImportHistory, file=str(file))
-    assert (lab.library.numbers(), lab.alarms(), lab.status.cycle) == ([1], [], 25)
+    assert (lab.library.numbers(), lab.alarms(), lab.status.cycle) == ([1], ["batteries/a/near_end"], 25)
 
 
 @pytest.mark.parametrize("channels", ["a", "ab"])
 def test_a_cell_that_finishes_during_a_pause_is_not_learned_at_a_restart(lab, channels):
-    keys = {"type": "nca", "reference": references(lab.folder, (20, 24))}
+    keys = {"type": "nca", "reference": references(lab.folder, (17, 28))}
     lab.start(channels, **keys).send(PauseLearning)
     lab.play(cycled(fade(22, per_cycle_ah=0.023))).hold()
     assert lab.events("end of life")
@@ -124,13 +126,37 @@ def test_a_reference_that_is_withdrawn_with_its_channel_is_forgotten(lab):
     assert (lab.cell, lab.library.live().manifest.span["cells"], lab.status.retrain_after) == (kept, 1, 10)
 
 
-def test_a_version_without_its_cells_is_compared_on_those_it_has_not_seen(lab):
-    manifest, arrays = lab.start(reference=references(lab.folder)).library.live()
-    old = {name: array for name, array in arrays.items() if not name.startswith("cell_")}
-    Library(lab.library.folder).save("battery", old, manifest.meta, reason="as release 0.1.0 stored it")
-    assert lab.wait(1).send(Retrain).ok and "cell_rows" in lab.wait(1).library.live().arrays
-    Library(lab.library.folder).rollback(2)
-    assert lab.start(reference=references(lab.folder, (90, 100))).wait(1).library.live().manifest.scores
+def test_a_model_from_the_first_release_answers_until_a_better_one_has_beaten_it(lab):
+    unpack(lab.folder / "old", broker_port=1, device_port=1)
+    shutil.copytree(lab.folder / "old" / "state" / "models", lab.folder / "models")
+    keys = {"type": "nasa", "eol_ah": 1.47, "reference": [f"old/B00{number}.csv" for number in ("06", "07", "18")]}
+    lab.start(**keys).play(cycled(fade(30, per_cycle_ah=0.002))).hold()
+    assert (lab.status.model_version, lab.status.pinned) == (1, True)
+    assert lab.status.rul_cycles > 0 and "0.1.0" in lab.status.basis
+    Library(lab.library.folder).unpin()
+    assert lab.wait(2).send(Retrain).ok
+    assert lab.wait(2).library.numbers() == [1, 2] and "0.1.0" in lab.status.basis
+    for life in 250, 265, 280:
+        write_table(lab.folder / "later" / f"{life}.csv", fade(life + 10, per_cycle_ah=0.53 / life))
+    manifest = lab.start(**keys | {"reference": [*keys["reference"], "later"]}).wait(2).library.live().manifest
+    assert manifest.version == lab.status.model_version == 3
+    assert manifest.scores["error"] < manifest.scores["live_error"]
+
+
+def test_a_cell_that_leaves_its_batch_is_alarmed_until_it_is_replaced(lab):
+    lab.start("abcde", type="nca").play(cycled(fade(24, per_cycle_ah=0.002)), "bcde").hold()
+    lab.play(cycled(fade(24, per_cycle_ah=0.008))).hold()
+    assert (lab.alarms(), lab.forecasts()[-1].warnings) == (["batteries/a/abnormal"], ["abnormal"])
+    assert lab.send(NewCell).ok and lab.alarms() == []
+
+
+def test_a_knee_and_the_near_end_are_alarmed_once_and_before_the_end(lab):
+    spent = np.arange(1, 59) / 60
+    lab.start().play(cycled(2 - 0.1 * spent - 0.3 * spent**6)).hold()
+    assert sorted(lab.alarms()) == ["batteries/a/knee", "batteries/a/near_end"]
+    assert (len(lab.events("alarm")), lab.events("alarm cleared")) == (2, [])
+    assert lab.status.warnings == ["near_end", "knee"] and lab.status.rul_cycles > 0
+    assert lab.status.eol_date_low <= lab.status.eol_date <= lab.status.eol_date_high
 
 
 def test_a_failed_fit_and_a_failed_forecast_are_tried_again_later(lab):
