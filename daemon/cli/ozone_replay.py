@@ -106,7 +106,9 @@ def _replay(args: argparse.Namespace) -> int:
         now, diagnosis = Instant(sample.time, sample.time), replay.loop.diagnosis
         alarms.check(replay.loop, sample)
         engine.alarms.tick(now)
-        results[row] = replay.prediction(sample) or sample.input_fault or diagnosis.reason or "there is no estimate"
+        results[row] = (
+            replay.prediction(sample) or sample.input_fault or replay.loop.no_estimate or "there is no estimate"
+        )
         states[row], codes[row] = diagnosis.state, tuple(alarm.code for alarm in engine.alarms.active.values())
         if not sample.is_off:
             losses[row], extras[row] = sensor.loss, sensor.extra_power

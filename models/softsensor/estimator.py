@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
+from copy import copy
 from operator import mul
 from typing import NamedTuple
 
@@ -10,28 +11,33 @@ import numpy as np
 
 from models.arrays import Floats
 from models.library.version import Arrays
+from models.softsensor.drift import STATE_SIZE, Drift, Outlook
 from models.softsensor.features import HISTORY_ROWS, Features, InputHistory, group_sizes, units_of_filters
 from models.softsensor.interval import AdaptiveInterval
-from models.softsensor.model import TARGET, OzoneModel, Prediction
+from models.softsensor.model import TARGET, Lag, OzoneModel, Prediction
 from models.softsensor.ring import Ring
 from models.softsensor.stored import checked
 from models.softsensor.tracking import BLOCK, FILTERS, Fusion, KalmanBank
 
 _OFFSET_RATES = (1.0, 0.2, 0.03)  # of the running means of what the slowest filter still misses
-_GAIN_RATE = 0.02
 SPARSE_GAP = 15  # estimates between readings, beyond which each reading stands alone
 _SPARSE_SHARE = 0.5  # of a lone reading's error that is put down to a change of gain
 _CARRIED_ROWS, _LATEST_ROWS = 512, 100
-_CHECKPOINT_READINGS, _SLIDE = 150, 0.02
+_CALM_READINGS = 32  # after a step in the plant, in which the correction catches up
+_CHECKPOINT_READINGS, _PLAIN_STEP = 64, 0.03
 _ONE = 30.0  # a unit with this bias and no weights gives exactly 1
-_DOUBT_SAMPLES = 10_000  # after this many estimates with no reading, the interval is wider by the root of two
+_UNEXPLAINED = 0.005  # of the usual output
+_OTHER_GROUND = 0.2  # a move of the output, as a share of the usual
+_EXTRAPOLATION = 0.025  # of the usual output, for each tenth of a span
+_SAME_EXCURSION = 100  # readings in range, after which the last excursion says nothing of the next
 
 
 class Estimate(NamedTuple):
     """An estimate, with what is needed to learn from the reading that it will be compared with."""
 
     value: float
-    reach: float  # half the width of its interval
+    low: float
+    high: float
     widening: float  # above 1 outside the trained range
     model: OzoneModel
     state: Floats
@@ -44,8 +50,12 @@ class Estimate(NamedTuple):
         return self.parts[0]
 
     def prediction(self) -> Prediction:
-        value, reach = self.value, self.reach
-        return Prediction(value, value - reach, value + reach, self.widening == 1, self.model.version)
+        return Prediction(self.value, self.low, self.high, self.widening == 1, self.model.version)
+
+
+class _Checkpoint(NamedTuple):
+    arrays: Arrays
+    gain: float
 
 
 class Estimator:
@@ -54,6 +64,12 @@ class Estimator:
     def __init__(self, model: OzoneModel) -> None:
         self._least_error = 1e-5 * model.level
         self.interval = AdaptiveInterval(model.mae, model.half_width, self._least_error)
+        self._outside = self.interval  # for estimates out of range, before their widening
+        self._since_outside = math.inf
+        self._last_outputs, self._jitter = (0.0, 0.0), 0.3 * model.mae
+        self._checked_output = math.nan  # of the stored version, at the last reading
+        self._gain_inside: float | None = None  # from before an excursion, until readings in range have come again
+        self.drift, self._outlook = Drift(model.level, model.error), Outlook()
         self._features = Features.for_model(model)
         self._bank = KalmanBank(group_sizes(len(model.inputs)), max(model.mae, 1e-3 * model.level))
         self._used = 1 + units_of_filters(len(model.inputs))
@@ -69,8 +85,29 @@ class Estimator:
 
     @property
     def gain(self) -> float:
-        """The recent ratio of the analyser to the stored version."""
-        return self._measured / self._stored if self.model.is_proportional and self._stored > 0 else 1.0
+        """The ratio of the analyser to the stored version, as it should be by now."""
+        return self.drift.ratio + self._outlook.move if self.model.is_proportional else 1.0
+
+    @property
+    def error(self) -> float:
+        """The standard deviation of readings about the stored version times the gain, leaving out a new upset."""
+        return 1.25 * min(self._scaled_error, float(self._checkpoints[-1].arrays["errors"][3]))
+
+    @property
+    def is_faithful(self) -> bool:
+        """Whether the stored version leaves little unexplained but the analyser's noise, so that a miss has a cause."""
+        model = self.model
+        is_close = self.error < 1.6 * self.drift.noise + _UNEXPLAINED * model.level
+        return is_close and model.is_scalable and "loss" in model.fit_for
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether the plant has just stepped."""
+        if self.drift.calm >= _CALM_READINGS:
+            return False
+        return abs(self.drift.ratio - self._checkpoints[0].gain) > max(
+            _PLAIN_STEP, 3 * self.model.error / self.model.level
+        )
 
     def estimate(self, x: Sequence[float], history: InputHistory) -> Estimate:
         model = self.model
@@ -79,24 +116,64 @@ class Estimator:
         row = np.array(x)
         return self._evaluate(history.push(model.confined(row)), float(model.widening(row)))
 
+    def leading(self, estimate: Estimate, lag: Lag) -> Estimate:
+        """An estimate of the present, which the analyser has yet to see. It has two errors that no reading shows."""
+        value, low, high = estimate[:3]
+        (earlier, last), self._last_outputs = self._last_outputs, (self._last_outputs[1], estimate.stored)
+        # The transmitters' noise is smoothed away in the sample line. This follows the median of its second difference.
+        is_larger = abs(estimate.stored - 2 * last + earlier) > self._jitter
+        self._jitter = max(self._jitter * (1.03 if is_larger else 1 / 1.03), 0.05 * self.interval.error)
+        reach = self.interval.half_width
+        more = math.hypot(reach, min(self._jitter, 0.7 * reach)) - reach if lag.mixing else 0.0
+        # A plant that is still moving is further on than the analyser shows.
+        ahead = 0.0
+        if self._rivals:
+            moved = self.drift.ratio - self._checkpoints[0].gain
+            ahead = math.copysign(min(abs(self.drift.slope()) * 2 * lag.total, abs(moved)), moved) * value
+        return Estimate(value, low - more + min(ahead, 0.0), high + more + max(ahead, 0.0), *estimate[3:])
+
+    def bounds(self, value: float, stored: float, widening: float) -> tuple[float, float]:
+        """The 90% interval of an estimate: the recent error, and all that may have happened to the plant since."""
+        reach = self.interval.half_width * self._doubt
+        if widening > 1:
+            checked_outside = self._since_outside < _SAME_EXCURSION and self._trust == 1
+            reach = max(reach, widening * (self._outside.half_width if checked_outside else self._unchecked(widening)))
+        low = high = value
+        if self._outlook.spread:
+            _, spread, below, above = self._outlook
+            size = abs(stored) if self.model.is_proportional else self.model.level
+            # Away from where it was last checked, the model's own error is another one.
+            moved = min(abs(stored - self._checked_output) / (_OTHER_GROUND * self.model.level), 1.0)
+            spread = math.hypot(spread, 2.3 * self.drift.passing * moved) if moved > 0 else spread
+            reach, low, high = math.hypot(reach, spread * size), value - below * size, value + above * size
+        if self._rivals and widening == 1:
+            rivals = [gain * stored for gain in self._rivals]
+            low, high = min(low, *rivals), max(high, *rivals)
+        return low - reach, high + reach
+
     def current(self, estimate: Estimate) -> Estimate:
         """An estimate from before a change of version, made again."""
         return estimate if estimate.model is self.model else self._evaluate(estimate.state, estimate.widening)
 
     def score(self, estimate: Estimate, value: float) -> None:
-        error = abs(value - estimate.value)
-        self.interval.score(error / estimate.widening, error <= estimate.reach)
+        error, was_inside = abs(value - estimate.value), estimate.low <= value <= estimate.high
+        if estimate.widening == 1:
+            self.interval.score(error, was_inside)
+            self._since_outside += 1
+        else:
+            if self._since_outside >= _SAME_EXCURSION:
+                self._outside = copy(self.interval)
+                self._outside.error = self._unchecked(estimate.widening) / self._outside.multiple
+            self._outside.score(error / estimate.widening, was_inside)
+            self._since_outside = 0
         self._slow_error = self._faded(self._slow_error, value - estimate.parts[2])
         self._scaled_error = self._faded(self._scaled_error, value - estimate.stored * self.gain)
-        self.reach = self.interval.half_width * self._doubt
 
-    def learn(self, estimate: Estimate, value: float, gap: float) -> None:
+    def learn(self, time: float, estimate: Estimate, value: float, gap: float) -> None:
         """`estimate` must be `current`. Readings come every `gap` estimates: the rarer, the more each one counts."""
         sparse = gap > SPARSE_GAP
         missed = value - float(self._outputs[2].dot(estimate.units))
-        rate = _SPARSE_SHARE if sparse else _GAIN_RATE
-        self._measured += rate * (value - self._measured)
-        self._stored += rate * (estimate.stored - self._stored)
+        self._follow_level(time, estimate, value)
         self._pending.append((estimate, value))
         if sparse:
             self._bank.coefficients[:, 0] += _SPARSE_SHARE * missed / max(self._leading[0].dot(estimate.units), 0.25)
@@ -107,16 +184,22 @@ class Estimator:
             self._offset = sum(map(mul, self._offset_weights, self._offsets))
         if sparse or len(self._pending) * max(gap / 4, 1) >= BLOCK:
             self._learn_pending()
-        self._since_checkpoint += 1
-        if self._since_checkpoint % _CHECKPOINT_READINGS == 0:
-            self._checkpoints.append((self.snapshot(), self.gain))
 
-    def set_silence(self, overdue: float) -> None:
-        """With the analyser `overdue` by that many samples, quick corrections fade and the interval widens."""
-        self._trust = math.exp(-overdue / 30)
-        self._doubt = 1 + (1 - self._trust) * max(0.0, self._slow_error / self.interval.error - 1)
-        self._doubt *= min(math.sqrt(1 + overdue / _DOUBT_SAMPLES), 4.0)
+    def hear(self, time: float) -> None:
+        """A reading has come that is not learned from. The interval follows its error, so drift counts from now."""
+        self.drift.time = time
+        self._end_silence()
+
+    def look_ahead(self, time: float, overdue: float) -> None:
+        """With the analyser `overdue` by that many samples, quick corrections fade. The model of drift goes on."""
+        self._outlook = self.drift.outlook(time)
+        trust = math.exp(-overdue / 30) if overdue > 0 else 1.0
+        self._trust, self._doubt = trust, 1 + (1 - trust) * max(0.0, self._slow_error / self.interval.error - 1)
         self._refresh()
+
+    def rely_on_gain(self) -> None:
+        """Should the analyser fall silent before the finer corrections have proved themselves, the gain stands in."""
+        self._scaled_error = min(self._scaled_error, self._slow_error)
 
     def replace_model(self, model: OzoneModel) -> None:
         """Go on with a retrained version, keeping as much of the correction as the latest samples still bear out."""
@@ -139,7 +222,11 @@ class Estimator:
         borne_out = np.clip(latest @ wanted / ((latest**2).sum(axis=1) + self._least_error**2), 0, 1)
         self._bank.refit(self._regressors(units), corrections, borne_out[:, None])
         self._offsets = [0.0] * len(_OFFSET_RATES)
-        self._scaled_error = min(self._scaled_error, self._slow_error)
+        old, new = float(before[0, first:].sum()), float(stored[first:].sum())
+        if model.is_proportional and min(old, new) > 0:
+            self.drift.rescale(old / new)
+        self._gain_inside = None
+        self.rely_on_gain()
         self._refresh()
         self._start_checkpoints()
 
@@ -152,7 +239,8 @@ class Estimator:
         self._refresh()
         self._start_checkpoints()
 
-    def snapshot(self) -> dict[str, Floats]:
+    def snapshot(self, clock: float = 0.0) -> dict[str, Floats]:
+        """`clock` is what must be added to a sample's time to give a time that outlasts a restart."""
         errors = self.interval.error, self.interval.multiple, self._slow_error, self._scaled_error
         return {
             **self._features._asdict(),
@@ -160,32 +248,70 @@ class Estimator:
             "fusion_weights": self._fusion.weights,
             "fusion_moments": self._fusion.moments.copy(),
             "errors": np.array(errors),
-            "gain": np.array([self._measured, self._stored]),
+            "drift": self.drift.snapshot(clock),
         }
 
-    def restore(self, arrays: Arrays) -> None:
+    def restore(self, arrays: Arrays, clock: float = 0.0, now: float = math.inf) -> None:
         """Raises ValueError, and changes nothing, if the arrays do not fit."""
-        saved = {name: checked(arrays, name, *array.shape) for name, array in self.snapshot().items()}
+        shapes = {name: array.shape for name, array in self.snapshot().items() if name != "drift"}
+        saved = {name: checked(arrays, name, *shape) for name, shape in shapes.items()}
+        if "gain" in arrays:  # format 1 has fading sums of the readings and of the stored version's values
+            measured, stored = checked(arrays, "gain", 2).tolist()
+            self.drift = Drift(self.model.level, self.model.error, measured / stored if stored > 0 else 1.0)
+        else:
+            self.drift.restore(checked(arrays, "drift", STATE_SIZE, blanks=True), clock, now)
         self._features = Features(*(saved[name] for name in Features._fields))
         self._bank.coefficients = saved["coefficients"]
         self._fusion.weights, self._fusion.moments = saved["fusion_weights"], saved["fusion_moments"]
         self.interval.error, self.interval.multiple, self._slow_error, self._scaled_error = saved["errors"].tolist()
         self._adopt(self.model)
-        self._measured, self._stored = saved["gain"].tolist()
         self._start_checkpoints()
 
-    def take_back_slide(self) -> None:
-        """The readings have reached zero. If they dragged the correction down on their way, that was no drift."""
-        before, gain = self._checkpoints[0]
-        if self.gain < (1 - _SLIDE) * gain:
-            self._pending.clear()
-            self._learned.clear()
-            self._offsets = [0.0] * len(_OFFSET_RATES)
-            self.restore(before)
+    def take_back(self) -> int:
+        """The latest readings have proved unsound. If they were moving the level, undo that. Returns how many."""
+        if self.drift.calm >= _CALM_READINGS:
+            return 0
+        count = self._since_checkpoint + _CHECKPOINT_READINGS * (len(self._checkpoints) - 1)
+        self._pending.clear()
+        self._learned.clear()
+        self._offsets = [0.0] * len(_OFFSET_RATES)
+        self.restore(self._checkpoints[0].arrays)
+        return count
+
+    def _unchecked(self, widening: float) -> float:
+        """Half an interval out of range, before its widening. A precise analyser makes a network no better there."""
+        return max(self.interval.half_width * self._doubt, _EXTRAPOLATION * self.model.level * (1 - 1 / widening))
+
+    def _end_silence(self) -> None:
+        if self._outlook.spread or self._trust < 1:
+            self._outlook, self._trust, self._doubt = Outlook(), 1.0, 1.0
+            self._refresh()
 
     def _start_checkpoints(self) -> None:
-        self._checkpoints = deque([(self.snapshot(), self.gain)], maxlen=2)
+        self._checkpoints = deque([_Checkpoint(self.snapshot(), self.drift.ratio)], maxlen=2)
         self._since_checkpoint = 0
+        self._rivals: tuple[float, ...] = ()  # gains that may be nearer the truth than the correction is
+
+    def _follow_level(self, time: float, estimate: Estimate, value: float) -> None:
+        drift, model, self._checked_output = self.drift, self.model, estimate.stored
+        if estimate.widening > 1:
+            self._gain_inside = self._gain_inside or drift.ratio
+        elif self._since_outside > BLOCK * 3:
+            self._gain_inside = None
+        if model.is_proportional:
+            drift.add(time, estimate.stored, value)
+        else:
+            drift.add(time, model.level, model.level + value - estimate.stored)
+        if model.is_scalable:
+            further = drift.ratio + math.copysign(2 * drift.passing, drift.ratio - self._checkpoints[0].gain)
+            self._rivals = (drift.ratio, further) if self.is_catching_up else ()
+            if self._gain_inside and abs(self._gain_inside - drift.ratio) > _PLAIN_STEP / 2:
+                self._rivals += (self._gain_inside,)
+        self._end_silence()
+        self._since_checkpoint += 1
+        if self._since_checkpoint >= _CHECKPOINT_READINGS and drift.calm >= _CALM_READINGS:
+            self._checkpoints.append(_Checkpoint(self.snapshot(), drift.ratio))
+            self._since_checkpoint = 0
 
     def _faded(self, mean: float, error: float) -> float:
         return max(mean + 0.01 * (min(abs(error), 10 * mean) - mean), self._least_error)
@@ -196,7 +322,8 @@ class Estimator:
         np.tanh(units, units)
         parts = self._outputs.dot(units).tolist()
         value = parts[1] + self._offset
-        return Estimate(value, self.reach * widening, widening, self.model, state, units, parts, self._offsets)
+        low, high = self.bounds(value, parts[0], widening)
+        return Estimate(value, low, high, widening, self.model, state, units, parts, self._offsets)
 
     def _adopt(self, model: OzoneModel) -> None:
         """Lay out the units: a constant, the features, then the networks' sigmoids, as (1 + tanh(z / 2)) / 2."""
@@ -213,7 +340,6 @@ class Estimator:
         level = stored / model.level if model.is_scalable else constant
         standard = (stored - targets.mean() * constant) / max(float(targets.std()), 1e-3 * model.level)
         self._stored_row, self._leading = stored, np.array([level, standard])
-        self._measured = self._stored = 0.5 * model.level  # fading sums, which start at a gain of 1
         self._refresh()
 
     def _refresh(self) -> None:
@@ -227,11 +353,17 @@ class Estimator:
             # Unchecked, a filter may be wrong wherever the plant has not lately run. A gain alone is safe everywhere,
             # so it takes over unless the filter was plainly the better.
             simple = 1 - min(max((self._scaled_error / self._slow_error - 1.1) / 0.3, 0.0), 1.0)
-            fused += (1 - self._trust) * simple * (self.gain * self._stored_row - slowest)
+            fused += (
+                (1 - self._trust)
+                * simple
+                * (self.drift.ratio * self._stored_row - slowest)
+                * self.model.is_proportional
+            )
+        if self.model.is_proportional:
+            fused += self._outlook.move * self._stored_row
         self._outputs = np.array([self._stored_row, fused, slowest, *others])
         self._offset_weights = weights[FILTERS - 1 :].tolist()
         self._offset = sum(map(mul, self._offset_weights, self._offsets))
-        self.reach = self.interval.half_width * self._doubt
 
     def _units(self, states: Floats) -> Floats:
         result: Floats = np.tanh(states @ self._weights.T + self._biases)

@@ -25,6 +25,7 @@ _TRIAL_ROWS = (40, 100)  # half of `retrain_after`, within these bounds
 _WINNING_SHARE = 0.95  # of the live version's error
 # An error past both, as a multiple of the commissioning model's and a share of the usual output, is no model at all.
 _HOPELESS_MULTIPLE, _HOPELESS_SHARE = 10.0, 0.1
+_BEATS_CONSTANT = 0.5  # of its error
 _EARLIER_VERSIONS = 6
 _POWER_ROWS, _LONGEST_POWER_WAIT = 1024, 50_000
 
@@ -35,6 +36,7 @@ class LearningSettings(NamedTuple):
     retrain_after: int = 200
     lag: float | None = None  # the analyser's total lag, where it is known
     warm_up_s: float | None = None
+    has_analyser: bool = True
 
 
 class Columns(NamedTuple):
@@ -131,9 +133,17 @@ class Learner:
         self.missed.clear()
         self.withdraw()
 
-    def add(self, time: float, inputs: Sequence[float], value: float, stored: float) -> None:
-        """`stored` is the live version's own estimate, or NaN while there is none."""
-        row = (*inputs, value, math.nan)
+    def take_back(self, count: int) -> None:
+        """The latest samples have proved unsound."""
+        kept = self.recent.rows()[: max(len(self.recent) - count, 0)]
+        self.recent.clear()
+        self.recent.extend(kept)
+        self.missed.clear()
+        self.withdraw()
+
+    def add(self, time: float, inputs: Sequence[float], value: float, stored: float, power: float) -> None:
+        """`stored` is the live version's own estimate. It and `power` are NaN where there is none."""
+        row = (*inputs, value, power)
         self.recent.add(row)
         self._times.append(time)
         if self.model is None:
@@ -212,6 +222,8 @@ class Learner:
         new, old = float(np.abs(errors).mean()), float(np.abs(self.model.predict(x) - y).mean())
         comparison, scores = Comparison(new, old, _WINNING_SHARE), {"mae": new, "parent_mae": old}
         model = replace(candidate.model, mae=new, half_width=half_width_of(errors))
+        if "estimate" not in model.fit_for and new < _BEATS_CONSTANT * np.abs(y - np.median(y)).mean():
+            model = replace(model, fit_for=("estimate", *model.fit_for))
         reason = f"{candidate.reason}: {self._outcome(comparison)}"
         proposal = Proposal(model, reason, len(self.recent), self._span(), {**scores}, comparison)
         baseline = self.commissioning or self.model

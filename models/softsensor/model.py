@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import hypot
 from operator import le
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,9 @@ LARGEST_VALUE = 1e30  # beyond this a number is a fault code or a float with its
 # Shares of an input's trained span: how far beyond it still counts as inside, and how far the networks are followed.
 _RANGE_SLACK, _EXTRAPOLATION = 0.02, 0.25
 _MOST_WIDENING = 10.0
+_OWN_MOVE = 0.1  # a standard deviation, in spans
+# The samples' ellipsoid: its least thickness, in spans, and how far beyond the outermost sample it reaches.
+_THINNEST, _ELLIPSOID_SLACK = 0.02, 1.25
 
 Purpose = Literal["estimate", "loss", "advice"]
 PURPOSES: tuple[Purpose, ...] = "estimate", "loss", "advice"
@@ -97,6 +101,11 @@ class OzoneModel:
         """The usual size of the target."""
         return float(np.abs(self.memory[:, TARGET]).mean()) or 1.0
 
+    @property
+    def error(self) -> float:
+        """The standard deviation that goes with `mae`."""
+        return 1.25 * self.mae
+
     @cached_property
     def is_proportional(self) -> bool:
         """Whether the target is an amount, such as a concentration, so that drift scales it rather than shifts it."""
@@ -111,10 +120,29 @@ class OzoneModel:
     def _limit_lists(self) -> tuple[list[float], list[float]]:
         return self.limits[0].tolist(), self.limits[1].tolist()
 
+    @cached_property
+    def _ellipsoid(self) -> tuple[Floats, Floats]:
+        """Its centre, and the matrix that maps it to the unit ball. It holds the combinations that were seen."""
+        x = self.memory[:, :TARGET]
+        centre = x.mean(axis=0)
+        points = (x - centre) / self.span
+        squares, axes = np.linalg.eigh(points.T @ points / len(x))
+        whitening = axes / np.sqrt(np.abs(squares) + _THINNEST**2)
+        radius = max(float(np.linalg.norm(points @ whitening, axis=1).max()), np.sqrt(len(centre) + 4))
+        return centre, whitening / self.span[:, None] / (_ELLIPSOID_SLACK * radius)
+
+    @cached_property
+    def moved_alone(self) -> list[bool]:
+        """For each input, whether the samples show its own effect: the others leave much of its moves unexplained."""
+        points = self.memory[:, :TARGET] / self.span
+        points = points - points.mean(axis=0)
+        inverse = np.linalg.inv(points.T @ points / len(points) + 1e-6 * np.eye(len(self.inputs)))
+        return [each * _OWN_MOVE**2 < 1 for each in np.diag(inverse).tolist()]
+
     def covers(self, x: Sequence[float]) -> bool:
         """Whether one row is in range. For so few numbers, plain Python is quicker than numpy."""
-        low, high = self._limit_lists
-        return all(map(le, low, x)) and all(map(le, x, high))
+        (low, high), (centre, whitening) = self._limit_lists, self._ellipsoid
+        return all(map(le, low, x)) and all(map(le, x, high)) and hypot(*(x - centre).dot(whitening).tolist()) <= 1
 
     def predict(self, x: Floats) -> Floats:
         return self.fused.predict(self.confined(x))
@@ -137,7 +165,9 @@ class OzoneModel:
         """The factor on the interval: exactly 1 in range, and growing with the distance outside it."""
         low, high = self.limits
         outside = np.maximum(np.maximum(low - x, x - high) / self.span, 0).max(axis=-1)
-        result: Floats = np.minimum(1 + 10 * outside, _MOST_WIDENING)
+        centre, whitening = self._ellipsoid
+        beyond = np.sqrt((((x - centre) @ whitening) ** 2).sum(axis=-1)) - 1
+        result: Floats = np.minimum(1 + np.maximum(10 * outside, 2 * beyond), _MOST_WIDENING)
         return result
 
     def converted(self, units: Units, scale: Floats, offset: Floats) -> "OzoneModel":

@@ -1,38 +1,28 @@
 """The one online loop, behind the daemon, `ozone replay` and the benchmarks: a sample in, an estimate out.
 
-It pairs each analyser reading with the inputs behind it, and hands both to the soft sensor.
+It pairs each analyser reading with the inputs behind it, has the diagnosis judge both, and hands the soft sensor
+what the plant's state allows.
 """
 
 import math
 from bisect import bisect
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+from models.arrays import Floats
+from models.library.version import Arrays
+from models.softsensor.analyser_check import Doubt
+from models.softsensor.diagnosis import ZEROING_S as ZEROING_S
+from models.softsensor.diagnosis import Diagnoser
+from models.softsensor.diagnosis import PlantSample as PlantSample
 from models.softsensor.estimator import Estimate
-from models.softsensor.guards import Doubt
-from models.softsensor.loss import Sums
+from models.softsensor.input_check import Suspicion
 from models.softsensor.sensor import SoftSensor, View
-from models.softsensor.states import TRANSITIONS, Diagnosis, PlantState, Sign
+from models.softsensor.states import ALLOWED, Diagnosis, PlantState
 
 _PLACES = 0.15, 0.85  # shares of the time between two polls: up to them is beside the earlier, and midway
 _SHARE_RATE, _LEAST_SHARE = 0.05, 0.02
-ZEROING_S = 180.0
-_STRAY_WIDENING = 2.0  # which is a tenth of its span outside the trained range
-
-
-class PlantSample(NamedTuple):
-    """What is known of the plant at one time. The faults are for people, and say why a value is None."""
-
-    time: float
-    inputs: list[float] | None  # in the model's order
-    measured: float | None  # the analyser's latest reading
-    measured_at: float
-    power: float | None = None
-    is_off: bool = False
-    input_fault: str | None = None
-    analyser_fault: str | None = None
 
 
 class JudgedReading(NamedTuple):
@@ -51,82 +41,122 @@ class OnlineLoop:
         # A reading is learned from only once it is superseded, so no estimate is compared with a reading it has seen.
         self.judged: JudgedReading | None = None
         self._spans: deque[tuple[View | None, View] | None] = deque(maxlen=delay)  # each view, and the one before it
-        self._stopped = False
-        self.diagnosis = Diagnosis(PlantState.RUNNING_WELL, -math.inf)
         self.believed: JudgedReading | None = None  # the last reading that the analyser can be trusted for
+        self.paused: str | None = None  # why the analyser is not being learned from
+        self.no_estimate: str | None = None  # why the last sample got none, though it had inputs and there is a model
+        self.diagnoser = Diagnoser(sensor)
+        self._saved_verdicts = self.diagnoser.verdicts
+        self._stopped = False
         # For each place between two polls, the share of readings there that fitted the later.
         self._later_shares = [0.0, 0.5, 1.0]
 
     @property
-    def doubt(self) -> Doubt | None:
-        return self.judged.doubt if self.judged else None
+    def diagnosis(self) -> Diagnosis:
+        return self.diagnoser.diagnosis
 
     @property
-    def is_borne_out(self) -> bool:
-        """Whether a sound analyser has lately agreed with the stored version."""
-        error, doubt = self.sensor.stored_error, self.doubt
-        is_sound = self.judged is not None and not (doubt and doubt.blames_analyser)
-        return is_sound and error is not None and error <= self.sensor.learner.tolerance
-
-    @property
-    def stray_input(self) -> str | None:
-        """The input that lies furthest outside the trained range, if one lies far outside it."""
-        if not (self.view and self.view.estimate and self.view.estimate.widening > _STRAY_WIDENING):
-            return None
-        model, x = self.view.estimate.model, np.array(self.view.inputs)
-        return model.inputs[int(np.argmax(np.maximum(model.low - x, x - model.high) / model.span))]
+    def open_question(self) -> Suspicion | None:
+        """An input that has jumped, while the plant has yet to answer."""
+        return self.diagnoser.open_question
 
     def step(self, sample: PlantSample) -> Estimate | None:
-        """The estimate of the concentration now. None without inputs, or without a model."""
-        sensor, (time, x, measured, measured_at, power, is_off, _, _) = self.sensor, sample
+        """The estimate of the concentration now. None without inputs or a model, and where the state allows none."""
+        sensor, diagnoser, (time, x, measured, measured_at, power, *_) = self.sensor, self.diagnoser, sample
         is_new, self._measured_at = measured_at != self._measured_at, measured_at
         if self.judged and (is_new or measured is None):
             judged, self.judged = self.judged, None
             sensor.learn(*judged)
 
-        estimate = span = None
-        if x is None:
-            self._stopped |= is_off
+        previous = self.view
+        is_gap = not previous or self._stopped or time - previous.time > self._longest_gap + sensor.lag.total / 4
+        diagnoser.watch(sample, is_gap)
+        estimate = view = span = reading = None
+        if x is None or diagnoser.is_stopped:
+            self._stopped |= diagnoser.is_stopped
         else:
-            previous = self.view
-            if previous and (self._stopped or time - previous.time > self._longest_gap + sensor.lag.total / 4):
+            if previous and is_gap:
                 sensor.interrupt()
-                previous = None
-            estimate, self.view = sensor.observe(time, x)
-            span, self._stopped = (previous, self.view), False
+            power = None if diagnoser.is_power_wrong else power
+            estimate, view = sensor.observe(time, x, math.nan if power is None else power)
+            self.view, span, self._stopped = view, (None if is_gap else previous, view), False
         self._spans.append(span)
 
-        if is_new and measured is not None and (span := self._spans[0]):
-            view = self._view_behind(measured, measured_at, *span)
-            self.judged = JudgedReading(view, measured, sensor.judge(view, measured))
-        if x is not None and power is not None and sensor.learning:
+        if is_new and measured is not None and (span := self._spans[0]) and not diagnoser.is_stopped:
+            behind = self._view_behind(measured, measured_at, *span)
+            reading = JudgedReading(behind, measured, diagnoser.judge(behind, measured))
+        estimate = self._follow(diagnoser.conclude(sample, view), sample, reading, estimate)
+        if x and view and power is not None and not (self.no_estimate or diagnoser.open_question) and sensor.learning:
             sensor.learner.add_power(x, power)
-        self._diagnose(sample)
         return estimate
 
     def cleaned(self) -> None:
-        """The cell has been cleaned, so the loss so far says nothing of the loss now."""
-        if self.sensor.monitor:
-            self.sensor.monitor.sums = Sums()
+        self.sensor.cleaned()
 
-    def _diagnose(self, sample: PlantSample) -> None:
-        doubt, suspect = self.doubt, None if self.is_borne_out else self.stray_input
-        if self.judged and doubt in (None, Doubt.HELD):
-            self.believed = self.judged
-        sign, reason = Sign.AGREEMENT, None
-        if sample.is_off:
-            sign, reason, suspect = Sign.STOPPED, sample.input_fault, None
-        elif sample.inputs is None or suspect:
-            sign, reason = Sign.BAD_INPUT, sample.input_fault or f"input {suspect} is far outside the trained range"
-        elif sample.measured is None or (doubt and doubt.may_be_zeroing):
-            sign, reason = Sign.NO_READING, sample.analyser_fault or doubt
-        elif doubt and doubt.blames_analyser:
-            sign, reason = Sign.WILD_READING, doubt
-        was, since, _, _ = self.diagnosis
-        state = TRANSITIONS[was].get(sign, was)
-        if state is was and sample.time - since >= (ZEROING_S if sign is Sign.NO_READING else self.sensor.warm_up_s):
-            state = TRANSITIONS[was].get(Sign.TIME_UP, was)
-        self.diagnosis = Diagnosis(state, since if state is was else sample.time, reason, suspect)
+    def learn_laboratory(self, time: float, x: Sequence[float], value: float) -> str | None:
+        """Take a sample that was drawn at settled inputs `x`. Returns why not, if it is refused."""
+        sensor, bears_out = self.sensor, None
+        if self.diagnosis.state is PlantState.INPUT_WRONG and time >= self.diagnosis.since:
+            return f"the inputs at that time are not known: {self.diagnosis.reason}"
+        if not self.diagnoser.is_plausible(x, value):
+            return f"{value:g} is too far from the estimate for that time to be drift: check its unit"
+        if (analyser := sensor.analyser_at(time, x)) is not None:
+            bears_out = self.diagnoser.compare_laboratory(analyser, value)
+        if bears_out is False:
+            self.judged = None
+        sensor.learn_laboratory(time, x, value, bears_out)
+        return None
+
+    def unsaved(self, time: float) -> float:
+        """How much has been learned or found since `mark_saved`, where 1 is worth a save."""
+        return max(self.sensor.unsaved(time), float(self.diagnoser.verdicts != self._saved_verdicts))
+
+    def mark_saved(self) -> None:
+        self.sensor.mark_saved()
+        self._saved_verdicts = self.diagnoser.verdicts
+
+    def snapshot(self, clock: float) -> dict[str, Floats]:
+        """`clock` is what must be added to a sample's time to give the time of day."""
+        return self.sensor.snapshot(clock) | self.diagnoser.snapshot()
+
+    def restore(self, arrays: Arrays, clock: float, now: float, *, same_version: bool) -> None:
+        """Raises ValueError."""
+        self.sensor.restore(arrays, clock, now, same_version=same_version)
+        self.diagnoser.restore(arrays)
+        self.mark_saved()
+
+    def _follow(
+        self, diagnosis: Diagnosis, sample: PlantSample, reading: JudgedReading | None, estimate: Estimate | None
+    ) -> Estimate | None:
+        """Hold the reading, the loss and the estimate to what the state allows."""
+        sensor, (state, _, reason, suspect) = self.sensor, diagnosis
+        allowed, question = ALLOWED[state], self.diagnoser.open_question
+        if reading:
+            doubt = reading.doubt
+            if (doubt is None or doubt is Doubt.HELD) and (allowed.belief or (suspect and doubt is None)):
+                self.believed = reading
+            if doubt is None or doubt is Doubt.SPIKE:
+                # A wrong lag makes an input look wrong, so the search for the lag still gets those readings.
+                if question or state is PlantState.INPUT_WRONG:
+                    reading = reading._replace(doubt=Doubt.UNANSWERED)
+                elif not allowed.learning:
+                    reading = reading._replace(doubt=Doubt.UNSOUND)
+            self.judged = reading
+        self.paused = sample.analyser_fault or (self.judged and self.judged.doubt) if allowed.learning else reason
+        sensor.loss_obstacle = None if allowed.loss else reason
+        if sensor.monitor and allowed.loss and sensor.monitor.is_stale(sample.time):
+            sensor.loss_obstacle = "there has been no reading for a week"
+
+        self.no_estimate = None if allowed.estimate or (suspect and state is PlantState.CANNOT_TELL) else reason
+        is_unchecked = state is PlantState.ANALYSER_WRONG or not sensor.settings.has_analyser
+        if is_unchecked and estimate and "estimate" not in estimate.model.fit_for and not self.no_estimate:
+            self.no_estimate = estimate.model.findings.get("estimate", "the model is no better than a constant")
+        if estimate is None or self.no_estimate:
+            return None
+        if state is not PlantState.RUNNING_WELL and (rival := self.diagnoser.rival(sample, estimate)) is not None:
+            assert sensor.estimator
+            reach = sensor.estimator.interval.half_width
+            return estimate._replace(low=min(estimate.low, rival - reach), high=max(estimate.high, rival + reach))
+        return estimate
 
     def _view_behind(self, value: float, time: float, earlier: View | None, later: View) -> View:
         """Which of the two polls of the inputs around a reading it belongs to.
@@ -140,7 +170,7 @@ class OnlineLoop:
         place = bisect(_PLACES, (time - earlier.time) / (later.time - earlier.time))
         by_time = later if place == len(_PLACES) else earlier
         first, second, share = earlier.estimate, later.estimate, self._later_shares[place]
-        if not (first and second) or abs(first.value - second.value) < first.reach:
+        if not (first and second) or abs(first.value - second.value) < (first.high - first.low) / 2:
             return by_time
         odds = (share + _LEAST_SHARE) / (1 - share + _LEAST_SHARE)
         is_later = abs(value - second.value) < odds * abs(value - first.value)

@@ -8,7 +8,6 @@ from itertools import count, repeat
 from typing import NamedTuple, TypeVar
 
 from models.arrays import Floats
-from models.softsensor.guards import Doubt
 from models.softsensor.learner import Columns, LearningSettings, Proposal
 from models.softsensor.model import POWER, Lag, OzoneModel, Prediction
 from models.softsensor.online import OnlineLoop, PlantSample
@@ -41,7 +40,7 @@ class Replay:
         """Rows are `row_s` apart, or else as those of the training file were, or else one second."""
         self.retrainings: list[tuple[int, Proposal]] = []  # with the row at which each went live
         self.rejections = self.misses = self._row = 0
-        self.doubts: Counter[Doubt] = Counter()
+        self.doubts: Counter[str] = Counter()
         self._commissioning, self._last_version = commissioning, last_version
         self._row_s = row_s or model.row_s or 1.0
         self._trained_row_s = model.row_s or self._row_s
@@ -66,7 +65,7 @@ class Replay:
 
     def prediction(self, sample: PlantSample) -> Prediction | None:
         """For the sample that `loop` took last."""
-        view = self.loop.view if sample.inputs else None
+        view = self.loop.view if sample.inputs and not self.loop.no_estimate else None
         return view.estimate.prediction() if view and view.estimate else None
 
     def run(self, job: Callable[[], T], done: Callable[[T | None], None]) -> None:
@@ -127,8 +126,8 @@ class Replay:
                 _BLANK_TARGET if measured is None else None,
             )
             loop.step(sample)
-            if doubt := loop.doubt:
-                self.doubts[doubt] += 1
+            if loop.paused and measured is not None and not fault:
+                self.doubts[loop.paused] += 1
             self._row += 1
             yield sample
 

@@ -1,4 +1,4 @@
-"""The states that a generator can be in, and the one table of what moves it between them."""
+"""The states that a generator can be in, and what moves it between them, and what each allows."""
 
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
@@ -20,6 +20,7 @@ class Sign(Enum):
 
     STOPPED = auto()
     BAD_INPUT = auto()
+    COLD = auto()
     NO_READING = auto()  # the analyser is flagged, holds its reading or shows zero
     WILD_READING = auto()
     AGREEMENT = auto()
@@ -35,22 +36,42 @@ class Diagnosis(NamedTuple):
     suspect: str | None = None  # the input that is wrong, or may be
 
 
-_ANYWHERE = {Sign.STOPPED: PlantState.OFF, Sign.BAD_INPUT: PlantState.INPUT_WRONG}
-_RUNNING = _ANYWHERE | {
+_USUAL = {
+    Sign.STOPPED: PlantState.OFF,
+    Sign.BAD_INPUT: PlantState.INPUT_WRONG,
+    Sign.COLD: PlantState.WARMING_UP,
     Sign.NO_READING: PlantState.ANALYSER_ZEROING,
     Sign.WILD_READING: PlantState.ANALYSER_WRONG,
     Sign.AGREEMENT: PlantState.RUNNING_WELL,
     Sign.SHIFT: PlantState.PLANT_CHANGED,
     Sign.CONFLICT: PlantState.CANNOT_TELL,
 }
-# A sign that a state does not list leaves it as it is.
 TRANSITIONS: dict[PlantState, dict[Sign, PlantState]] = {
-    PlantState.RUNNING_WELL: _RUNNING,
-    PlantState.OFF: dict.fromkeys(_RUNNING, PlantState.WARMING_UP) | _ANYWHERE,
-    PlantState.WARMING_UP: _ANYWHERE | {Sign.TIME_UP: PlantState.RUNNING_WELL},
-    PlantState.INPUT_WRONG: _RUNNING,
-    PlantState.ANALYSER_ZEROING: _RUNNING | {Sign.TIME_UP: PlantState.ANALYSER_WRONG},
-    PlantState.ANALYSER_WRONG: _RUNNING | {Sign.NO_READING: PlantState.ANALYSER_WRONG},
-    PlantState.PLANT_CHANGED: _RUNNING,
-    PlantState.CANNOT_TELL: _RUNNING,
+    PlantState.RUNNING_WELL: _USUAL,
+    PlantState.OFF: _USUAL,
+    PlantState.WARMING_UP: _USUAL,
+    PlantState.INPUT_WRONG: _USUAL,
+    PlantState.ANALYSER_ZEROING: _USUAL | {Sign.TIME_UP: PlantState.ANALYSER_WRONG},
+    PlantState.ANALYSER_WRONG: _USUAL | {Sign.NO_READING: PlantState.ANALYSER_WRONG},
+    PlantState.PLANT_CHANGED: _USUAL,
+    PlantState.CANNOT_TELL: _USUAL,
+}
+
+
+class Allowed(NamedTuple):
+    estimate: bool
+    learning: bool
+    belief: bool  # in the analyser's readings
+    loss: bool
+
+
+ALLOWED = {
+    PlantState.RUNNING_WELL: Allowed(estimate=True, learning=True, belief=True, loss=True),
+    PlantState.OFF: Allowed(estimate=False, learning=False, belief=False, loss=False),
+    PlantState.WARMING_UP: Allowed(estimate=False, learning=False, belief=True, loss=False),
+    PlantState.INPUT_WRONG: Allowed(estimate=False, learning=False, belief=True, loss=False),
+    PlantState.ANALYSER_ZEROING: Allowed(estimate=True, learning=False, belief=False, loss=True),
+    PlantState.ANALYSER_WRONG: Allowed(estimate=True, learning=False, belief=False, loss=False),
+    PlantState.PLANT_CHANGED: Allowed(estimate=True, learning=True, belief=True, loss=True),
+    PlantState.CANNOT_TELL: Allowed(estimate=False, learning=False, belief=False, loss=False),
 }

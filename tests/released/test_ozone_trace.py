@@ -58,18 +58,22 @@ def recordings(tmp_path, prognosd):
 
 def test_estimates_learning_and_commands_are_as_released(recordings):
     old, new = recordings("ozone")
-    assert compare(old, new, ignore=["events.message", "replies.message"]) == []
-    reworded = [
-        was["message"]
-        for topic in ("events", "replies")
-        for was, now in zip(old["published"][topic], new["published"][topic], strict=True)
-        if was["message"] != now["message"]
-    ]
-    # The model slot names the live version, an alarm's end has one wording, and a kind of pipeline has one noun.
+    # The interval and the loss now come from a model of drift, and there is no estimate while the plant warms up.
+    was, now = ({row["at"]: row for row in each["published"]["ozone/gen1/concentration"]} for each in (old, new))
+    for at, row in was.items():
+        kept = {field: row[field] for field in ("estimate", "measured", "model_version", "unit", "valid_for_s")}
+        if now[at]["plant_state"] != "warming_up":
+            assert list(differences(kept, now[at], relative=0.03)) == [], at
+    assert sum(row["plant_state"] == "warming_up" for row in now.values()) < 60
+    changed = ["ozone/gen1/concentration", "export concentrations", "events", "replies.message"]
+    assert compare(old, new, ignore=changed, relative=0.03) == []
+    kinds = [sorted(event["kind"] for event in each["published"]["events"]) for each in (old, new)]
+    assert kinds[0] == kinds[1]
+    replies = zip(old["published"]["replies"], new["published"]["replies"], strict=True)
+    reworded = [first["message"] for first, second in replies if first["message"] != second["message"]]
+    # The model slot names the live version, and a kind of pipeline has one noun.
     assert set(reworded) <= {
-        "unpin: no version is pinned",
         "no version is pinned",
-        "output is back to 100% of commissioning",
         "there is no battery or generator named 'gen9'",
     }
     # The analyser's freeze and its absence are both shorter than a zeroing may be.

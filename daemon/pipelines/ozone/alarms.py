@@ -1,80 +1,104 @@
-"""A generator's alarms, and when its soft sensor raises them. Nothing here needs a config, a device or a library."""
+"""A generator's alarms, and which of them each state of the plant raises. It needs no config, device or library."""
 
 from typing import TYPE_CHECKING
 
 from daemon.core.alarms import AlarmRule
 from daemon.core.ports import Reporter
+from models.softsensor.states import ALLOWED, PlantState
 
 if TYPE_CHECKING:
     from models.softsensor.online import OnlineLoop, PlantSample
 
-# The time allowed for an analyser to zero itself. Meanwhile it reads zero, holds its reading or is flagged.
 _ZEROING_S = 180.0
-ANALYSER_FAULT = AlarmRule("analyser_fault", "fault", "Analyser fault", _ZEROING_S, 30)
+ANALYSER_FAULT = AlarmRule("analyser_fault", "fault", "Analyser fault", 30, 30)
 INPUT_IMPLAUSIBLE = AlarmRule("input_implausible", "fault", "Input implausible", 30, 30)
-# Loss is a mean over about 100 readings, which is its delay.
 OUTPUT_LOSS = AlarmRule("output_loss", "warning", "Output loss", events=("output loss", "output restored"))
-LOSS_UNKNOWN = AlarmRule("loss_unknown", "warning", "Loss unknown", 600, 60)
+LOSS_UNKNOWN = AlarmRule("loss_unknown", "warning", "Loss unknown", 120, 60)
 MODEL_REFUSED = AlarmRule("model_refused", "fault", "Model refused")
 CEILING = AlarmRule("ceiling", "warning", "At a ceiling", 60, 120)
 CONTROL_HELD = AlarmRule("control_held", "fault", "Control held", _ZEROING_S, 10)
 RULES = ANALYSER_FAULT, INPUT_IMPLAUSIBLE, OUTPUT_LOSS, LOSS_UNKNOWN, MODEL_REFUSED, CEILING, CONTROL_HELD
 
 # The same alarms, for causes that need another delay.
-_ANALYSER_WRONG = ANALYSER_FAULT._replace(raise_after_s=60)
-_INPUT_OUTSIDE = INPUT_IMPLAUSIBLE._replace(raise_after_s=120)
-_DISPUTED_LOSS = OUTPUT_LOSS._replace(raise_after_s=_ZEROING_S)
+_ZEROING_OUTLASTED = ANALYSER_FAULT._replace(raise_after_s=0)
+_INPUT_PROVEN = INPUT_IMPLAUSIBLE._replace(raise_after_s=3)
+_INPUT_UNPROVEN = INPUT_IMPLAUSIBLE._replace(raise_after_s=120)
+_COLLAPSE = OUTPUT_LOSS._replace(raise_after_s=30)
+_LOSS_NEVER_KNOWN = LOSS_UNKNOWN._replace(raise_after_s=0)
 
 
 class SensorAlarms:
     def __init__(self, reporter: Reporter, loss_limit: float, has_analyser: bool) -> None:
         self._reporter, self._loss_limit, self._has_analyser = reporter, loss_limit, has_analyser
-        self._earlier: PlantSample | None = None
+        self._believed: float | None = None
 
-    def check(self, loop: "OnlineLoop", sample: "PlantSample") -> None:
-        """`sample` is the one that `loop` took last."""
-        self._check_inputs(loop, sample)
-        self._check_analyser(loop, sample)
+    def check(
+        self,
+        loop: "OnlineLoop",
+        sample: "PlantSample",
+        is_input_offline: bool = False,
+        is_analyser_offline: bool = False,
+    ) -> None:
+        """`sample` is the one that `loop` took last. An instrument that is offline has an alarm of its own."""
+        self._check_inputs(loop, sample, is_input_offline)
+        self._check_analyser(loop, sample, is_analyser_offline)
         self._check_loss(loop)
-        self._earlier = sample
 
-    def _check_inputs(self, loop: "OnlineLoop", sample: "PlantSample") -> None:
-        if sample.is_off:
+    def _check_inputs(self, loop: "OnlineLoop", sample: "PlantSample", is_offline: bool) -> None:
+        check, (state, since, reason, suspect) = self._reporter.check, loop.diagnosis
+        if state is PlantState.OFF or (sample.inputs is None and is_offline):
             self._cannot_tell(INPUT_IMPLAUSIBLE)
         elif sample.inputs is None:
-            advice = "There is no estimate: check that instrument and its wiring"
-            self._reporter.check(INPUT_IMPLAUSIBLE, f"{sample.input_fault}. {advice}")
+            check(
+                INPUT_IMPLAUSIBLE, f"{sample.input_fault}. There is no estimate: check that instrument and its wiring"
+            )
+        elif state is PlantState.INPUT_WRONG and suspect:
+            rule = _INPUT_PROVEN if loop.diagnoser.is_proof_firm else INPUT_IMPLAUSIBLE
+            check(rule, f"{reason}. Check its transmitter; if the value is right, send retrain")
+        elif state is PlantState.CANNOT_TELL and suspect:
+            is_being_settled = loop.believed and loop.believed.view.time >= since and not sample.analyser_fault
+            check(_INPUT_UNPROVEN, None if is_being_settled else f"{reason}. Check its transmitter")
+        elif loop.diagnoser.is_power_wrong:
+            check(_INPUT_UNPROVEN, "power reads next to nothing, while the analyser shows ozone. Check the power meter")
         else:
-            name = None if loop.is_borne_out else loop.stray_input
-            advice = "Check its transmitter; if the value is right, train on a log that covers it"
-            self._reporter.check(_INPUT_OUTSIDE, name and f"input {name} is far outside the trained range. {advice}")
+            check(INPUT_IMPLAUSIBLE, None)
 
-    def _check_analyser(self, loop: "OnlineLoop", sample: "PlantSample") -> None:
-        check, doubt = self._reporter.check, loop.doubt
-        advice = "Drift is not being followed: check the analyser and its sample line"
+    def _check_analyser(self, loop: "OnlineLoop", sample: "PlantSample", is_offline: bool) -> None:
+        check, (state, _, reason, suspect) = self._reporter.check, loop.diagnosis
+        earlier, self._believed = self._believed, loop.believed and loop.believed.value
         if not self._has_analyser:
             check(ANALYSER_FAULT, None)
-        elif sample.analyser_fault and not sample.is_off:
-            check(ANALYSER_FAULT, f"there is no analyser reading: {sample.analyser_fault}. {advice}")
-        elif sample.inputs is None or loop.judged is None or (doubt and loop.stray_input):
-            self._cannot_tell(ANALYSER_FAULT)
-        elif doubt and doubt.blames_analyser:
-            check(ANALYSER_FAULT if doubt.may_be_zeroing else _ANALYSER_WRONG, f"{doubt}. {advice}")
-        elif doubt is None and self._earlier and sample.measured != self._earlier.measured:
+        elif state is PlantState.ANALYSER_WRONG and not is_offline:
+            reason = reason if sample.measured is not None else f"there is no analyser reading: {reason}"
+            rule = _ZEROING_OUTLASTED if loop.diagnoser.is_without_reading else ANALYSER_FAULT
+            check(rule, f"{reason}. Drift is not being followed: check the analyser and its sample line")
+        elif state is PlantState.CANNOT_TELL and not suspect:
+            check(ANALYSER_FAULT, f"{reason}. Check the generator, its feed gas, the analyser and its sample line")
+        elif ALLOWED[state].belief and earlier not in (None, self._believed):
             # Only a reading that moves ends the alarm: after a restart, a frozen one looks sound at first.
             check(ANALYSER_FAULT, None)
+        else:
+            self._cannot_tell(ANALYSER_FAULT)
 
     def _check_loss(self, loop: "OnlineLoop") -> None:
-        sensor, limit = loop.sensor, self._loss_limit
-        if (loss := sensor.loss) is not None:
-            problem = f"output is {loss:.0%} below commissioning, past the {limit:.0%} limit"
-            advice = "check the cell, the feed gas and the analyser"
-            rule = _DISPUTED_LOSS if sensor.is_disputed else OUTPUT_LOSS
-            self._reporter.check_limit(rule, loss, limit, limit / 2, f"{problem}: {advice}")
-            self._reporter.check(LOSS_UNKNOWN, None)
-        elif cause := sensor.loss_obstacle:
-            advice = "Fouling will go unseen: train a commissioning model that covers how the plant runs"
-            self._reporter.check(LOSS_UNKNOWN, f"loss of output cannot be told, since {cause}. {advice}")
+        reporter, limit, (loss, _) = self._reporter, self._loss_limit, loop.sensor.figures()
+        advice = "check the cell, the feed gas and the analyser"
+        if loop.diagnoser.is_collapsed and loop.diagnosis.state is PlantState.CANNOT_TELL:
+            reporter.check(_COLLAPSE, f"the analyser shows under a quarter of the expected output: {advice}")
+        elif loss.value is not None and (reporter.alarm(OUTPUT_LOSS) or not loop.diagnoser.may_be_warming):
+            problem = f"output is {loss.value:.0%} below commissioning, past the {limit:.0%} limit"
+            reporter.check_limit(OUTPUT_LOSS, loss.value, limit, limit / 2, f"{problem}: {advice}")
+        else:
+            self._cannot_tell(OUTPUT_LOSS)
+        if loss.lasting:
+            model = loop.sensor.learner.commissioning
+            rule = LOSS_UNKNOWN if model and "loss" in model.fit_for else _LOSS_NEVER_KNOWN
+            advice = "Fouling may go unseen: train a commissioning model that covers how the plant runs"
+            reporter.check(rule, f"loss of output cannot be told: {loss.reason}. {advice}")
+        elif loss.value is not None:
+            reporter.check(LOSS_UNKNOWN, None)
+        else:
+            self._cannot_tell(LOSS_UNKNOWN)
 
     def _cannot_tell(self, rule: AlarmRule) -> None:
         """An active alarm stays, and one whose delay is running is called off."""

@@ -57,7 +57,12 @@ class LiveModel:
         section = self._section = config.ozone[reporter.name]
         self._config, self._ports, self._reporter, self._rows = config, ports, reporter, rows
         self._settings = LearningSettings(
-            section.method, section.tolerance, section.retrain_after, section.analyser_lag_s, section.warm_up_s
+            section.method,
+            section.tolerance,
+            section.retrain_after,
+            section.analyser_lag_s,
+            section.warm_up_s,
+            bool(section.analyser),
         )
         self._valid_for_s, self._saves = valid_for_s, SavePolicy(burst=8, every_s=1800)
         self.retrainings = self.rejections = 0
@@ -91,7 +96,7 @@ class LiveModel:
 
     def tick(self, now: Instant) -> None:
         self.slot.tick(now)
-        if self._saves.is_due(self.sensor.unsaved(now.mono), now.mono):
+        if self._saves.is_due(self.loop.unsaved(now.mono), now.mono):
             self.save_learned()
 
     def execute(self, command: Command) -> Outcome:
@@ -102,8 +107,8 @@ class LiveModel:
     def save_learned(self) -> None:
         if not self.slot.refusal:
             self._saved_lineage = self._version.lineage
-            self.slot.save_learned(self.sensor.snapshot(), msgspec.to_builtins(self._saved_lineage))
-            self.sensor.mark_saved()
+            self.slot.save_learned(self.loop.snapshot(self._wall(0)), msgspec.to_builtins(self._saved_lineage))
+            self.loop.mark_saved()
 
     def close(self) -> None:
         self.save_learned()
@@ -196,7 +201,8 @@ class LiveModel:
         state, self._resumable = self._resumable, None
         if state and self._saved_lineage == lineage:
             try:
-                sensor.restore(state.arrays, same_version=state.manifest.version == (self.slot.version or 0))
+                is_same = state.manifest.version == (self.slot.version or 0)
+                self.loop.restore(state.arrays, self._wall(0), self._ports.now().mono, same_version=is_same)
             except ValueError as error:
                 self.report("data dropped", f"the learned state cannot be used: {error}")
         elif model:

@@ -6,6 +6,7 @@ from config.meaning import OWN_UNIT, SHARE, means
 from daemon.core.messages import Delivery, Message
 from daemon.core.status import PartStatus
 from models.control.phases import Phase
+from models.softsensor.states import PlantState
 
 _ValidFor = Annotated[float, means("After this long, treat the message as stale.", "s")]
 _Energy = Annotated[float | None, means("Energy per mass of ozone, where the units are known.", "kWh/kg")]
@@ -37,6 +38,25 @@ class Concentration(Message, kw_only=True):
         float | None,
         means("Share of output lost since commissioning.", SHARE, metric="loss_ratio", entity="Output loss", digits=1),
     ] = None
+    loss_reason: Annotated[str | None, means("Why `loss` is null.")] = None
+    extra_power: Annotated[
+        float | None,
+        means(
+            "Share by which power exceeds what the same output took at commissioning.",
+            SHARE,
+            metric="extra_power_ratio",
+            entity="Extra power",
+            digits=1,
+        ),
+    ] = None
+    extra_power_reason: Annotated[str | None, means("Why `extra_power` is null.")] = None
+    cleaning_date: Annotated[
+        str | None, means("The day (UTC) on which `loss` will pass `loss_limit`. Null with no clear trend.")
+    ] = None
+    plant_state: Annotated[PlantState | None, means("What the inputs, the power and the analyser show together.")] = (
+        None
+    )
+    suspect_input: Annotated[str | None, means("The input that is wrong, or may be.")] = None
     power: Annotated[float | None, means("Power drawn, in the unit of its point.")] = None
     kwh_per_kg: _Energy = None
     kg_per_h: Annotated[float | None, means("Ozone made, where the units and the gas flow are known.", "kg/h")] = None

@@ -1,5 +1,7 @@
 """One generator, live: polls in, a concentration out for each, the analyser's readings learned from, and control."""
 
+from datetime import UTC, datetime
+
 from msgspec.structs import asdict, replace
 
 from config.schema import Config
@@ -32,7 +34,7 @@ class OzonePipeline(Pipeline):
 
     def __init__(self, name: str, config: Config, ports: Ports) -> None:
         section = self._section = config.ozone[name]
-        self._now, self._reporter = ports.now, Reporter(ports, f"ozone/{name}")
+        self._now, self._board, self._reporter = ports.now, ports.alarms, Reporter(ports, f"ozone/{name}")
         self.devices = frozenset(reference.partition(".")[0] for reference in section.points())
         # An estimate is made on each poll of the quickest device that has an input.
         self._pacer = min(section.inputs.values(), key=lambda each: config.device_of(each).period_s).partition(".")[0]
@@ -43,7 +45,7 @@ class OzonePipeline(Pipeline):
         self.unit = self.live.sensor.columns.units.target
         self._alarms = SensorAlarms(self._reporter, section.loss_limit, has_analyser=section.analyser is not None)
         self._latest = self._without_estimate("nothing has been read yet")
-        self._published_mono = 0.0
+        self._stepped_mono = ports.now().mono
         self.control = Controller(config, ports, self._reporter, self.live, self._log) if section.control else None
         if not section.control:  # it may have been taken out of the config
             self._reporter.check(CEILING, None)
@@ -57,10 +59,11 @@ class OzonePipeline(Pipeline):
 
     def tick(self, now: Instant) -> None:
         self.live.tick(now)
-        if self._latest.estimate is not None and now.mono - self._published_mono > self.valid_for_s:
-            self._step(now)  # the inputs are stale, and the retained estimate must say so
+        if now.mono - self._stepped_mono > self.valid_for_s:
+            self._step(now, is_poll=False)  # the inputs are stale, and the retained message must say so
         self._totals.tick(now)
-        self._alarms.check(self.live.loop, self.live.sample(now.mono))
+        sample = self.live.sample(now.mono)
+        self._alarms.check(self.live.loop, sample, *self._offline(sample))
         if self.control:
             self.control.tick(now)
 
@@ -85,7 +88,7 @@ class OzonePipeline(Pipeline):
     def status(self) -> list[PartStatus]:
         live, sensor, learner = self.live, self.live.sensor, self.live.sensor.learner
         status = OzoneStatus(
-            **asdict(replace(self._latest, model_version=live.slot.version, loss=sensor.loss)),
+            **asdict(replace(self._latest, model_version=live.slot.version)),
             name=self._reporter.name,
             method=self._section.method,
             state="refused" if live.slot.refusal else learner.stage,
@@ -111,12 +114,22 @@ class OzonePipeline(Pipeline):
         if self.control:
             self.control.close()
 
-    def _step(self, now: Instant) -> None:
+    def _offline(self, sample: PlantSample) -> tuple[bool, bool]:
+        """Whether the bad input, and the analyser, are on an instrument that has an alarm of its own for that."""
+        section = self._section
+        points = section.inputs[sample.bad_input] if sample.bad_input else section.running, section.analyser
+        first, second = (f"devices/{str(each).partition('.')[0]}/offline" in self._board.active for each in points)
+        return first, second
+
+    def _step(self, now: Instant, is_poll: bool = True) -> None:
         sample = self.live.sample(now.mono)
         if refusal := self.live.slot.refusal:
             sample = sample._replace(inputs=None, input_fault=refusal)
-        self._latest, self._published_mono = self._describe(sample, self.live.loop.step(sample)), now.mono
+        earlier, self._stepped_mono = self._latest, now.mono
+        self._latest = self._describe(sample, self.live.loop.step(sample), now)
         self._latest.kg_per_h = self._count(sample, now)
+        if not is_poll and self._latest == earlier:
+            return
         self._reporter.publish(self._latest, now)
         self._log.add_concentration(self._latest, self.live.sensor.columns.inputs, sample.inputs, now)
 
@@ -138,41 +151,40 @@ class OzonePipeline(Pipeline):
         self._totals.add(Rates(kg_per_h, rate.kilowatts(sample.power), is_running), now)
         return kg_per_h
 
-    def _describe(self, sample: PlantSample, estimate: Estimate | None) -> Concentration:
-        live, measured, power = self.live, sample.measured, sample.power
-        if sample.inputs is None:
-            return self._without_estimate(sample.input_fault, sample.input_fault, measured)
-        paused = sample.analyser_fault or live.loop.doubt or (None if live.sensor.learning else _BY_OPERATOR)
-        if estimate is None:
-            return self._without_estimate(live.sensor.learner.progress, paused, measured, power)
-        value = max(estimate.value, 0.0)
-        return Concentration(
-            estimate=value,
-            low=max(value - estimate.reach, 0.0),
-            high=value + estimate.reach,
-            in_range=estimate.widening == 1,
-            model_version=estimate.model.version,
-            measured=measured,
-            error=None if measured is None else value - measured,
-            unit=live.sensor.columns.units.target,
-            valid_for_s=self.valid_for_s,
-            paused=paused,
-            loss=live.sensor.loss,
-            power=power,
-            kwh_per_kg=None if power is None else live.kwh_per_kg(sample.inputs, value, power),
-        )
+    def _describe(self, sample: PlantSample, estimate: Estimate | None, now: Instant) -> Concentration:
+        live, loop, measured = self.live, self.live.loop, sample.measured
+        message = self._without_estimate(sample.input_fault or loop.no_estimate)
+        message.plant_state, message.suspect_input = loop.diagnosis.state, loop.diagnosis.suspect
+        message.measured, message.power = measured, sample.power
+        message.paused = loop.paused or (None if live.sensor.learning else _BY_OPERATOR)
+        if estimate is None or sample.inputs is None:
+            message.reason = message.reason or live.sensor.learner.progress
+            return message
+        value = message.estimate = max(estimate.value, 0.0)
+        message.low, message.high = max(estimate.low, 0.0), max(estimate.high, estimate.high - estimate.value)
+        message.in_range, message.model_version = estimate.widening == 1, estimate.model.version
+        message.error = None if measured is None else value - measured
+        message.kwh_per_kg = None if sample.power is None else live.kwh_per_kg(sample.inputs, value, sample.power)
+        monitor = live.sensor.monitor
+        if (
+            monitor
+            and message.loss is not None
+            and (left_s := monitor.seconds_to(self._section.loss_limit)) is not None
+        ):
+            message.cleaning_date = datetime.fromtimestamp(now.wall + left_s, UTC).date().isoformat()
+        return message
 
-    def _without_estimate(
-        self, reason: str | None, paused: str | None = None, measured: float | None = None, power: float | None = None
-    ) -> Concentration:
+    def _without_estimate(self, reason: str | None) -> Concentration:
+        loss, extra_power = self.live.sensor.figures()
         return Concentration(
             model_version=self.live.slot.version,
-            measured=measured,
             unit=self.live.sensor.columns.units.target,
             valid_for_s=self.valid_for_s,
             reason=reason,
-            paused=paused,
-            power=power,
+            loss=loss.value,
+            loss_reason=loss.reason,
+            extra_power=extra_power.value,
+            extra_power_reason=extra_power.reason,
         )
 
     def _learn_laboratory(self, value: float, sampled_wall: float) -> str:
@@ -186,13 +198,16 @@ class OzonePipeline(Pipeline):
         x = x or self._log.inputs_at(sampled_wall, sensor.columns.inputs)
         if x is None:
             raise InputError("there are no inputs from that time: the generator was off, or was not being read")
-        if sensor.learn_laboratory(now.mono - age, x, value):
-            raise InputError(f"{value:g} is too far from the estimate for that time to be drift: check its unit")
+        if refusal := self.live.loop.learn_laboratory(now.mono - age, x, value):
+            raise InputError(refusal)
         self.live.save_learned()
         return f"learned {value:g}, sampled {age:.0f} s ago"
 
     def _retrain(self) -> str:
-        learner = self._learning_sensor().learner
+        learner, diagnoser = self._learning_sensor().learner, self.live.loop.diagnoser
+        if diagnoser.verdicts[0]:
+            diagnoser.accept_inputs()
+            return "the inputs are taken to be right, and are learned from again"
         if obstacle := learner.obstacle():
             raise InputError(obstacle)
         had_model = learner.model is not None

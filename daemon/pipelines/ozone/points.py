@@ -17,17 +17,16 @@ def read_sample(latest: LatestValues, section: Ozone, names: tuple[str, ...], mo
 
     running = read(section.running, _RUNNING)
     fault = "the generator is off" if running.value == 0 else running.fault
-    inputs = []
+    inputs, bad_input = [], None
     for name in names:
         point = read(section.inputs[name], _UNSET)
-        if point.value is None:
-            fault = fault or f"input {name}: {point.fault}"
-        else:
+        if point.value is not None:
             inputs.append(point.value)
+        elif not fault:
+            fault, bad_input = f"input {name}: {point.fault}", name
     analyser, power = read(section.analyser, _NO_ANALYSER), read(section.power, _UNSET).value
-    return PlantSample(
-        mono, None if fault else inputs, analyser.value, analyser.mono, power, running.value == 0, fault, analyser.fault
-    )
+    x, is_off = None if fault else inputs, running.value == 0
+    return PlantSample(mono, x, analyser.value, analyser.mono, power, is_off, fault, analyser.fault, bad_input)
 
 
 _RUNNING, _UNSET, _NO_ANALYSER = PointValue(1.0), PointValue(None), PointValue(None, "no analyser is configured")

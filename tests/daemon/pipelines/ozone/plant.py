@@ -28,11 +28,11 @@ def commissioning_model():
 
 
 class Plant(Rig):
-    """Polls once a second. With `jumping`, every poll finds new inputs from anywhere in the operating range."""
+    """Polls each `poll_s`. With `jumping`, every poll finds new inputs from anywhere in the operating range."""
 
-    def __init__(self, folder, *, trained=True, jumping=True, lag_s=0.0, noise=1.5, seed=0, **section):
+    def __init__(self, folder, *, trained=True, jumping=True, lag_s=0.0, noise=1.5, seed=0, poll_s=1, **section):
         super().__init__(folder)
-        self.section, self.jumping = section, jumping
+        self.section, self.jumping, self.poll_s = section, jumping, poll_s
         self.generator = Generator(seed, Analyser(lag_s=lag_s, noise=noise))
         self.random = np.random.default_rng(seed + 1000)
         self.library = Library(folder / "models" / "gen1")
@@ -63,11 +63,11 @@ class Plant(Rig):
             "state_dir": str(self.folder),
             "links": {"line": {"url": "tcp://127.0.0.1:5020", **self.link}},
             "devices": {
-                "psu": {"link": "line", "points": points(*UNITS, "power", "on")},
+                "psu": {"link": "line", "period_s": self.poll_s, "points": points(*UNITS, "power", "on")},
                 "uv": {
                     "link": "line",
                     "unit_id": 2,
-                    "period_s": self.analyser_every,
+                    "period_s": self.analyser_every * self.poll_s,
                     "points": points("concentration"),
                 },
             },
@@ -79,15 +79,16 @@ class Plant(Rig):
         """Returns the messages of these polls."""
         generator, first = self.generator, len(self.messages)
         for _ in range(polls):
-            self.time += 1
+            self.time += self.poll_s
             if self.jumping:
                 generator.inputs = {name: self.random.uniform(*limits) for name, limits in RANGES.items()}
             each()
-            generator.step()
+            generator.step(self.poll_s)
             self.truth.append(generator.ozone)
-            self.poll("psu", self.sent({**generator.inputs, "power": generator.power, "on": float(generator.running)}))
+            points = generator.points() | {"on": float(generator.running)}
+            self.poll("psu", self.sent({name: points[name] for name in (*UNITS, "power", "on")}))
             if self.time % self.analyser_every == 0:
-                self.poll("uv", {"concentration": self.reading(generator.analyser.reading)}, late_s=0.01)
+                self.poll("uv", {"concentration": self.reading(generator.analyser.reported)}, late_s=0.01)
             self.engine.tick()
         return self.messages[first:]
 

@@ -19,7 +19,8 @@ def test_zeroings_spikes_and_a_stop_raise_nothing(tmp_path, trained, flagged):
     plant.run(300)
     plant.generator.running = True
     assert plant.run(300)[-1].estimate
-    assert plant.raised() == set()
+    # A first model from a steady plant is no better than a constant.
+    assert plant.raised() == (set() if trained else {"loss_unknown"})
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,7 @@ def test_an_analyser_that_is_taken_out_of_the_config_is_no_fault(tmp_path):
     assert not plant.alarms
 
 
-@pytest.mark.parametrize(("point", "value", "seconds"), [("flow", None, 35), ("flow", 0.0, 130), ("voltage", 9.0, 130)])
+@pytest.mark.parametrize(("point", "value", "seconds"), [("flow", None, 35), ("flow", 0.0, 55), ("voltage", 9.0, 55)])
 def test_a_bad_input_is_named_and_the_analyser_is_not_blamed(tmp_path, point, value, seconds):
     plant = Plant(tmp_path, jumping=False)
     plant.run(50)
@@ -79,8 +80,8 @@ def test_output_loss_clears_only_at_half_its_limit(tmp_path):
 
 def test_loss_is_unknown_where_the_commissioning_model_has_never_been(tmp_path):
     plant = Plant(tmp_path, jumping=False)
-    usual, plant.generator.inputs["temperature"] = plant.generator.inputs["temperature"], RANGES["temperature"][1] + 2
-    plant.run(650)
+    usual, plant.generator.inputs["temperature"] = plant.generator.inputs["temperature"], RANGES["temperature"][1] + 6
+    plant.run(200)
     assert plant.alarms.keys() == {"loss_unknown"} and plant.messages[-1].loss is None
     plant.generator.inputs["temperature"] = usual
     plant.run(120)

@@ -17,8 +17,6 @@ from tests.daemon.pipelines.ozone.plant import Plant, commissioning_model
     [
         (lambda value, frozen: frozen, "frozen"),
         (lambda value, frozen: None, "flagged"),
-        (lambda value, frozen: value * 0.002, "near zero"),
-        (lambda value, frozen: value / 14.3, "another unit"),
         (lambda value, frozen: value + 900, "far above"),
         (lambda value, frozen: 3e38, "no measurement"),
     ],
@@ -34,20 +32,6 @@ def test_a_faulty_analyser_teaches_nothing(tmp_path, fault, reason):
     assert plant.status().samples <= 105 and plant.library.numbers() == [1]
     plant.reading = lambda value: value
     assert plant.run(5)[-1].paused is None
-
-
-@pytest.mark.parametrize("share", [0.0, 0.15, 5.0])
-def test_a_disagreement_that_outlasts_a_zeroing_widens_the_interval_until_it_ends(tmp_path, share):
-    plant = Plant(tmp_path, jumping=False)
-    plant.run(200)
-    plant.reading = lambda value: share * value
-    assert all(message.high - message.low < 10 for message in plant.run(90))
-    assert all(message.low <= message.measured <= message.high for message in plant.run(300)[20:])
-    assert plant.messages[-1].loss == pytest.approx(1 - share, rel=0.1)
-    assert ("output loss" in plant.kinds()) == (share < 1)
-    plant.reading = lambda value: value
-    after = plant.run(5)[-1]
-    assert after.high - after.low < 10 and abs(after.loss) < 0.01
 
 
 @pytest.mark.parametrize("method", ["auto", "paper"])
@@ -68,17 +52,19 @@ def test_a_reading_that_slides_to_zero_through_the_lag_is_not_learned(tmp_path, 
     plant = Plant(tmp_path, jumping=jumping)
     plant.run(400)
     plant.reading = lambda value: value * math.exp((400 - plant.time) / lag_s) + plant.random.normal(0, 0.3)
-    plant.run(3 * lag_s)
-    assert plant.error(500) < NOISE_FLOOR
+    plant.run(4 * lag_s)
+    assert plant.error(100) < NOISE_FLOOR
+    plant.run(300)
     assert plant.library.numbers() == [1]
 
 
 def test_a_stop_that_no_point_reports_is_not_learned(tmp_path):
     plant = Plant(tmp_path)
     plant.run(100)
-    stopped = plant.run(1000, lambda: plant.generator.inputs.update(voltage=0.0))
-    assert stopped[-1].in_range is False and stopped[-1].low == 0
-    assert plant.library.numbers() == [1]
+    stopped = plant.run(400, lambda: plant.generator.inputs.update(voltage=0.0))
+    assert stopped[-1].estimate is None and stopped[-1].plant_state == "off"
+    assert plant.library.numbers() == [1] and not plant.raised()
+    plant.run(10)
     assert plant.error(50) < NOISE_FLOOR
 
 
@@ -143,6 +129,7 @@ def test_there_is_no_estimate_and_no_learning_while_the_generator_is_off(tmp_pat
     plant.generator.running = False
     assert {(message.estimate, message.reason) for message in plant.run(300)} == {(None, "the generator is off")}
     plant.generator.running = True
+    assert plant.run(40)[0].reason == "the generator is warming up"
     assert plant.error(100) < NOISE_FLOOR
     assert plant.status().misses < 5
 

@@ -140,7 +140,7 @@ def test_a_slow_leak_stops_short_of_the_maximum_on_a_plant_with_little_headroom(
 def test_advice_carries_the_doubt_of_an_analyser_that_stays_near_zero(loop):
     loop.plant.analyser.gain = 0.1
     loop.run(200)
-    assert loop.advice.low == 0
+    assert loop.advice.estimate is None and "near zero" in loop.advice.hold
 
 
 def test_an_analyser_that_reads_far_too_high_holds_too(loop):

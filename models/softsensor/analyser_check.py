@@ -1,4 +1,4 @@
-"""Telling a faulty analyser from a changed plant, one reading at a time."""
+"""What is odd about one analyser reading. Whether that is the analyser's fault is for the diagnosis to say."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ _CONFIRMING = 6  # this many large errors in a row, on one side, are a step in t
 _OUTLIER_MEDIANS = 10.0
 _SMALLEST_OUTLIER = 0.01  # as a share of the usual reading; an analyser without noise has no other scale
 _LOWEST, _HIGHEST = 0.25, 3.0  # shares of the expected reading that drift can explain
+_RECOVERY = 1.4  # by which readings must pass the lowest share again
 _LOWEST_OUTSIDE = 0.1  # the same however far the inputs are out of range, as when the supply is off
 _COARSEST = 0.03  # as a share of the reading
 _INPUT_MOVE = 0.02  # with no model yet, the relative move of an input that the analyser should answer
@@ -22,15 +23,8 @@ class Doubt(StrEnum):
     SPIKE = "the analyser reading is a spike"
     NEAR_ZERO = "the analyser reads near zero: it may be zeroing, or in another unit"
     TOO_HIGH = "the analyser reads far above the expected range"
-
-    @property
-    def blames_analyser(self) -> bool:
-        return self in (Doubt.FROZEN, Doubt.NEAR_ZERO, Doubt.TOO_HIGH)
-
-    @property
-    def may_be_zeroing(self) -> bool:
-        """An analyser that zeroes itself either shows the zero or holds its last reading."""
-        return self in (Doubt.FROZEN, Doubt.NEAR_ZERO)
+    UNANSWERED = "an input has jumped, and the analyser has yet to answer"
+    UNSOUND = "the plant is not running well"
 
 
 class RepeatGuard:
@@ -56,6 +50,11 @@ class RepeatGuard:
         """The analyser's resolution. Until it has shown a small change, it is taken to be coarse."""
         return min(self._resolution, _COARSEST * abs(self._value))
 
+    @property
+    def is_noisy(self) -> bool:
+        """Whether it changes with no cause, so that a run of repeats cannot be a steady plant."""
+        return self._noisy > 0.25
+
     def judge(self, value: float, inputs: Sequence[float], expected: float, tolerance: float) -> Doubt | None:
         """`expected` is the stored model's value, or NaN while there is no model."""
         if value != self._value:
@@ -72,13 +71,14 @@ class RepeatGuard:
             moved, plainly = move > slack, move > 2 * slack + tolerance
         self._unanswered = self._unanswered + 1 if plainly else 0
         if self._repeats > 10 + 3 * self._usual_repeats:
-            self._frozen |= self._unanswered > 5 or (self._noisy > 0.25 and self._repeats > 30)
+            self._frozen |= self._unanswered > 5 or (self.is_noisy and self._repeats > 30)
+        self._frozen |= self.is_noisy and self._repeats > 6 + 40 * self._usual_repeats
         if self._frozen:
             return Doubt.FROZEN
         self._outrun += moved
         # From a slow analyser between its updates, or a noisy one, a run of repeats is one reading over again.
         is_waiting = self._slow > 0.5 and self._repeats <= 2 * self._usual_repeats
-        return Doubt.HELD if moved or is_waiting or (self._noisy > 0.25 and self._repeats > 2) else None
+        return Doubt.HELD if moved or is_waiting or (self.is_noisy and self._repeats > 2) else None
 
     def rebase(self, shift: float) -> None:
         """A new model version expects another value for the same inputs, which is no move of the plant."""
@@ -112,7 +112,7 @@ class OutlierGuard:
         self._median = max(typical_error, self._smallest / _OUTLIER_MEDIANS)
         self._scalable, self._low_level = scalable, _LOWEST * level
         self._run = 0  # large errors in a row, negative when they are below the estimate
-        self.implausible_run = 0
+        self._lowest = _LOWEST
 
     def judge(self, value: float, estimate: float, expected: float, widening: float, step: float) -> Doubt | None:
         """`expected` is the stored model's value, `widening` is above 1 outside its range, `step` is the display's."""
@@ -121,9 +121,9 @@ class OutlierGuard:
         if max(abs(error), expected - value) > limit and (
             doubt := self.implausible(value, estimate, expected, widening)
         ):
-            self.implausible_run += 1
+            self._lowest = _LOWEST * (_RECOVERY if doubt is Doubt.NEAR_ZERO else 1)
             return doubt
-        self.implausible_run = 0
+        self._lowest = _LOWEST
         factor = 1.02 if abs(error) > self._median else 1 / 1.02
         self._median = max(self._median * factor, self._smallest / _OUTLIER_MEDIANS)
         side = 1 if error > 0 else -1
@@ -134,7 +134,7 @@ class OutlierGuard:
     def implausible(self, value: float, estimate: float, expected: float, widening: float) -> Doubt | None:
         """Readings that no drift explains are never learned, however long they last."""
         # Not against the estimate, which follows a reading that slides to zero through the analyser's lag.
-        if self._scalable and value < max(_LOWEST / widening**2, _LOWEST_OUTSIDE) * expected:
+        if self._scalable and value < max(self._lowest / widening**2, _LOWEST_OUTSIDE) * expected:
             return Doubt.NEAR_ZERO
         if self._scalable and value > _HIGHEST * widening**2 * max(expected, estimate, self._low_level):
             return Doubt.TOO_HIGH
