@@ -55,7 +55,7 @@ def _beside_river(name: str, rows: Floats, training_rows: int, delay: int, goal:
     goal = goal or 0.9 * peers[best]["mae"]
     return Row(
         name,
-        f"MAE {ours.mae:.4g}, coverage {ours.coverage:.1%}",
+        f"MAE {ours.mae:.4g}, coverage {ours.coverage:.1%}, {ours.unestimated} rows with no estimate",
         f"River {best} {peers[best]['mae']:.4g}; frozen {ours.frozen_mae:.4g}",
         f"{goal:.3g}; 85-95%",
         ours.mae <= goal and 0.85 <= ours.coverage <= 0.95,

@@ -24,6 +24,7 @@ class Replayed(NamedTuple):
     coverage: float
     frozen_mae: float
     rows_per_s: float
+    unestimated: int
 
 
 def plant_table(name: str) -> Floats | None:
@@ -49,9 +50,12 @@ def replayed(rows: Floats, training_rows: int, delay: int, settings: LearningSet
     started = time.process_time()
     results = list(Replay(model, model, settings or LearningSettings(), 1).estimates(later, delay))
     seconds = time.process_time() - started
-    (estimate, low, high), truth = np.array(results)[:, :3].T, later[:, -1]
-    mae, frozen_mae = (float(np.abs(each - truth).mean()) for each in (estimate, model.predict(later[:, :-1])))
-    return Replayed(mae, float(np.mean((low <= truth) & (truth <= high))), frozen_mae, len(later) / seconds)
+    made = [row for row, result in enumerate(results) if result]  # a row with no estimate is not scored
+    (estimate, low, high), truth = np.array([results[row] for row in made])[:, :3].T, later[made, -1]
+    mae, frozen_mae = (float(np.abs(each - truth).mean()) for each in (estimate, model.predict(later[made, :-1])))
+    return Replayed(
+        mae, float(np.mean((low <= truth) & (truth <= high))), frozen_mae, len(later) / seconds, len(later) - len(made)
+    )
 
 
 def ask_peer(job: str, **arguments: Any) -> Any:

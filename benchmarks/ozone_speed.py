@@ -63,8 +63,8 @@ def _replay() -> Row:
         f"Replay of {name}, learning and retraining included",
         f"{ours:,.0f} rows/s ({ours / peer:.1f}x)",
         f"River ARF {peer:,.0f} rows/s",
-        "2x",
-        ours >= 2 * peer,
+        "4x",
+        ours >= 4 * peer,
     )
 
 

@@ -29,6 +29,7 @@ _STRAY, _FAR = 0.1, 0.25  # in spans outside the trained range
 _QUICKER_THAN_A_LOOP_S = 20.0
 _SLOWEST_ANSWER_S = 120.0
 _CREEP, _CREEP_ROWS, _THINNING = 0.06, (192, 64, 24), (1, 12, 144)
+_PRECISE = 0.025  # the most error, as a share of the output, with which a creep can be told from chance
 _LONGEST_CREEP_S = 43_200.0
 
 Manner = Literal["jumped", "crept", "froze"]
@@ -166,7 +167,8 @@ class InputCheck:
 
     def find_creep(self, yardstick: Yardstick, wait_s: float) -> None:
         """The level has moved. See whether only one input did, while the analyser and the power went on as before."""
-        if self.suspicion or not yardstick.is_faithful:
+        first = yardstick.before_steps[0] if yardstick.before_steps else yardstick.model
+        if self.suspicion or not yardstick.is_faithful or first.error > _PRECISE * first.level:
             return
         for path in self._paths:
             rows = path.rows()

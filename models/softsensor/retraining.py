@@ -158,7 +158,7 @@ def _refitted(
         fading *= min(1.0, _NARROW_SHARE * old / fading.sum())
     importance = np.append(np.full(old, _MEMORY_IMPORTANCE), fading)
 
-    starts = list(parent.members)
+    starts = [parent.members[0]]  # the best
     if is_new.mean() > _NEW_GROUND:  # the old networks may be a poor start for a wider range
         starts.append(fit_network(x[::2], y[::2], Recipe(seed=seed)).network)
     fits = [_fit(start, x, y, importance, levels) for start in starts]

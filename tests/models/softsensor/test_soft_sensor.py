@@ -118,5 +118,5 @@ def test_a_version_with_a_spoiled_array_is_refused(tmp_path, name, spoil):
 )
 def test_real_plants_are_followed_with_honest_intervals(public_data, name, training_rows, most):
     result = replayed(read_table(public_data / "process" / f"{name}.csv").values, training_rows, delay=24)
-    assert result.mae <= most
+    assert result.mae <= most and not result.unestimated
     assert 0.85 <= result.coverage <= 0.95
