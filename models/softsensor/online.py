@@ -142,8 +142,9 @@ class OnlineLoop:
                     reading = reading._replace(doubt=Doubt.UNSOUND)
             self.judged = reading
         self.paused = sample.analyser_fault or (self.judged and self.judged.doubt) if allowed.learning else reason
-        sensor.loss_obstacle = None if allowed.loss else reason
-        if sensor.monitor and allowed.loss and sensor.monitor.is_stale(sample.time):
+        # Until the plant is first seen, the saved figures are the best that there is.
+        sensor.loss_obstacle = None if allowed.loss or not (self.view or sample.is_off) else reason
+        if sensor.monitor and not sensor.loss_obstacle and sensor.monitor.is_stale(sample.time):
             sensor.loss_obstacle = "there has been no reading for a week"
 
         self.no_estimate = None if allowed.estimate or (suspect and state is PlantState.CANNOT_TELL) else reason
