@@ -9,23 +9,23 @@ cycles() { cli export cycles --json | wc -l; }
 : The last release, with cycles, a pause and a backlog of its own.
 /test/old/install.sh
 systemd-run --unit=sim "$(readlink /opt/prognosd/current)/bin/prognosd" sim
-soon 'cli status && [ $(cycles) -ge 6 ]'
+soon 'cli status && [ $(cycles) -ge 9 ]'
 cli send pause-learning sim-cell1
 systemctl stop mosquitto
 soon 'cli status --json | grep -E "\"backlog\":[0-9]{3}"'
-cli export cycles --json | head -n 3 | cut -d , -f 1-5 >/test/before
+cli export cycles --json | grep '"cycle":1,' | cut -d , -f 1-5 >/test/before
 
 : The upgrade keeps all of it.
 /test/new/install.sh
 [ -f $state/format-1/history.sqlite ]
-cli export cycles --json | head -n 3 | cut -d , -f 1-5 | cmp - /test/before
+cli export cycles --json | grep '"cycle":1,' | cut -d , -f 1-5 | cmp - /test/before
 cli status --json | grep -q '"learning":false'
 cli status --json | grep -qE '"backlog":[0-9]{3}'
 systemctl start mosquitto
 stored=$(cycles)
 soon 'cli status && [ $(cycles) -gt $stored ]'
 cli status --json | grep -q '"dropped":0'
-mosquitto_sub -t 'prognosd/+/batteries/+/rul' -C 1 -W 60
+mosquitto_sub -h 127.0.0.1 -t 'prognosd/+/batteries/+/rul' -C 1 -W 60
 curl --fail --silent --output /dev/null http://127.0.0.1:9180/
 id -nG prognosd | grep -qw dialout
 
