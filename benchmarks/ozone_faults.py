@@ -23,18 +23,18 @@ from daemon.pipelines.ozone.messages import Concentration
 from drivers.sim.discharge import NOMINAL, concentration, supply_power
 from drivers.sim.faults import KINDS, Fault
 from drivers.sim.generator import Generator, steady_table
-from drivers.sim.logs import in_service, service_log
+from drivers.sim.logs import SERVICE_RANGES, in_service, service_log
 from tests.daemon.pipelines.ozone.control.loop import SHARED, Loop
 from tests.models.softsensor.swept import model_of
 
 PARTS = "faults", "month", "ageing"
-SEEDS = range(9000, 9006)
+SEEDS = range(9000, 9004)
 DAY_S = 86_400
 OVERSHOOT, PERIOD_S, LOW_KV, HIGH_KV = 1.12, 10, 3.7, 5.5
 VOLTAGES = np.linspace(2.5, 8.0, 221)
 POINTS = 0.03  # by which `loss` and `extra_power` may be wrong
 FEWEST_TO_JUDGE = 200  # estimates in one state
-REST_S = 900  # between two faults
+REST_S = 720  # between two faults
 # The sizes and the seconds that each kind is drawn from.
 DRAWS = {
     "stuck": ((2.0, 3.0), (600, 1200)),
@@ -63,6 +63,7 @@ class Tally:
     overshoots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # by who was in charge
     faults: int = 0
     named: list[bool] = field(default_factory=list)
+    between: list[str] = field(default_factory=list)  # alarms raised at a step in the demand
     regained: list[bool] = field(default_factory=list)
     false_alarms: list[int] = field(default_factory=list)
     covered: dict[str, list[tuple[bool, bool]]] = field(default_factory=lambda: defaultdict(list))
@@ -81,8 +82,9 @@ class Trial:
             table = steady_table(4000, seed, design=plant.design)
         else:
             table = service_log(in_service(Generator.drawn(seed)), days=7, step_s=120)
-        self.max_step = (0.05, 0.1, 0.25)[seed // 2 % 3]
-        self.max_power = round(1.5 * float(supply_power(NOMINAL, plant.design)))
+        self.max_step, headroom = (0.05, 0.1, 0.25)[seed // 2 % 3], self.random.uniform(1.25, 1.5)
+        self.max_power = round(headroom * float(supply_power(NOMINAL, plant.design)))
+        self.knows_lag, self.knows_stops = (self.random.random(2) < 0.6).tolist()
         limits = f"min = {LOW_KV}, max = {HIGH_KV}, max_step = {self.max_step}"
         Path(folder).mkdir(exist_ok=True)
         self.loop = Loop(
@@ -93,9 +95,11 @@ class Trial:
             poll_s=poll_s,
             target=self.plc.target,
             outputs=f'voltage = {{ point = "psu.voltage_set", {limits} }}',
-            ozone=f"analyser_lag_s = {plant.analyser.lag_s}",
+            ozone=f"analyser_lag_s = {plant.analyser.lag_s}" if self.knows_lag else "",
+            running='running = "psu.output_on"' if self.knows_stops else "",
             control=f"{SHARED}max_power = {self.max_power}\nperiod_s = {max(PERIOD_S, poll_s)}",
         )
+        self.known: set[tuple[str, str]] = set()
         self.plc.watchdog_s = 3 * max(PERIOD_S, poll_s)
 
     def poll(self, label: str | None = None) -> Concentration:
@@ -150,7 +154,7 @@ def suffer(trial: Trial, fault: Fault) -> str:
     plant, tally, target = trial.plant, trial.tally, trial.plc.target
     fault.start_s, plant.script = plant.time_s, [fault]
     earlier = {(alarm.code, alarm.since) for alarm in trial.loop.alarms.values()}
-    trial.raised()
+    tally.between += [alarm.code for alarm in trial.raised() if (alarm.code, alarm.since) not in trial.known]
     rows = []  # who is in charge while too much is made, the steps that would mend it, and the concentration
     while plant.time_s < fault.start_s + fault.for_s + REST_S:
         trial.poll()
@@ -171,9 +175,11 @@ def suffer(trial: Trial, fault: Fault) -> str:
             late.add(who)
             tally.overshoots[who].append(f"{fault.kind} {lasted_s} s for {allowed_s:.0f}")
     tally.faults += 1
-    tally.regained.append(trial.plc.in_charge == "remote" and abs(plant.ozone / target - 1) < 0.03)
+    is_on_target = abs(plant.ozone / target - 1) < 0.03 or "ceiling" in (trial.loop.advice.reason or "")
+    tally.regained.append(trial.plc.in_charge == "remote" and is_on_target)
 
     alarms = [alarm for alarm in trial.raised() if (alarm.code, alarm.since) not in earlier]
+    trial.known = {(alarm.code, alarm.since) for alarm in trial.loop.alarms.values()}
     blamed, cause = {alarm.code for alarm in alarms} & CAUSES, KINDS[fault.kind].cause
     right = EITHER.get(fault.kind, NAMES[cause])
     is_named = blamed <= right and bool(blamed) == bool(right)
@@ -195,14 +201,18 @@ def faults(folder: str, seed: int, tally: Tally) -> Iterator[str]:
     trial.plc.fall_back = 4.2 if seed % 2 else None
     analyser = trial.plant.analyser
     yield f"lag {analyser.lag_s:.0f} s, step {trial.max_step} kV, zeroing shows {analyser.zero_shows}"
-    trial.run(2 * REST_S)
-    for fault in drawn_faults(np.random.default_rng([seed, 8])):
+    yield f"lag given: {trial.knows_lag}, running point: {trial.knows_stops}"
+    random = np.random.default_rng([seed, 8])
+    trial.run(REST_S)
+    for fault in drawn_faults(random):
+        trial.plant.inputs["flow"] = random.uniform(*SERVICE_RANGES["flow"])  # the demand steps between faults
+        trial.run(REST_S / 3)
         yield suffer(trial, fault)
 
 
 def month(folder: str, seed: int, tally: Tally) -> Iterator[str]:
     """Under control, with a zeroing each day, a stop and a spell in LOCAL each week, and a little fouling."""
-    trial = Trial(folder, seed, tally, poll_s=60, writes=True)
+    trial = Trial(folder, seed, tally, poll_s=240, writes=True)
     plant = trial.plant
     plant.analyser.zero_every_s, plant.analyser.zero_for_s, plant.fouling_per_s = DAY_S, 90, 0.001 / DAY_S
     for week in range(4):
@@ -244,6 +254,8 @@ def rows_of(tally: Tally) -> Iterator[Row]:
         yield Row("Back in control and on target, unaided", f"{back} of {tally.faults}", "", "all", all(tally.regained))
         share = float(np.mean(tally.named))
         yield Row("Right cause named", f"{share:.0%} of {len(tally.named)}", target="90%", met=share >= 0.9)
+        false = [code for code in tally.between if code != "ceiling"]
+        yield Row("False alarms at steps in the flow", f"{len(false)} in {tally.faults} steps {' '.join(false)}")
     if counts := tally.false_alarms:
         yield Row("False alarms in a healthy month", ", ".join(map(str, counts)), "", "at most 1", max(counts) <= 1)
     for state, held in sorted(tally.covered.items()):

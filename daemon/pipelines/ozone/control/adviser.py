@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Adviser:
         self._refusal: str | None = None
         self._suspect: str | None = None
         self._reading_time: float | None = None
-        self._reading_mono = -math.inf
+        self._reading_mono = self._cleared_mono = -math.inf
 
     @property
     def inputs(self) -> Floats | None:
@@ -88,7 +89,8 @@ class Adviser:
             for column, setpoint in zip(self._columns(model), self._setpoints, strict=True):
                 setpoint.compare(sample.inputs[column], mono, trim.smoothing_s)
 
-        if believed and is_new and not self.is_off:
+        # Until the sample line has cleared, readings are still paired with what a mended transmitter said before.
+        if believed and is_new and not self.is_off and mono - self._cleared_mono > 2 * live.sensor.lag.total:
             seen, is_warming = self._sound(believed.view.inputs, model), self._state is PlantState.WARMING_UP
             reading = AnalyserReading(
                 mono, believed.value, live.sensor.lag.total, seen, x, is_warming, bool(self._suspect)
@@ -126,6 +128,15 @@ class Adviser:
         expected = float(clean.predict(x)[0]) if clean else 0.0
         return min(1 - float(response.predict(x)[0]) / expected, 0.99) if expected > 0 else 0.0
 
+    def if_unmoved(self, response: Response) -> tuple[str, Response] | None:
+        """An input that has jumped and is still in question, and the response if it has not really moved."""
+        question = self._live.loop.open_question
+        if question is None or self._suspect or question.index in response.columns:
+            return None
+        other = replace(response, present=question.both(response.present.tolist())[1])
+        is_usable = min(each.ozone_at(response.setpoints_of(response.present)) for each in (response, other)) > 0
+        return (response.model.inputs[question.index], other) if is_usable else None
+
     def highest(self, response: Response) -> Floats | None:
         """While the evidence conflicts, the last setpoints that the analyser bore out are not passed."""
         if not self.misgiving:
@@ -159,6 +170,7 @@ class Adviser:
         before, self._suspect = self._suspect, None if is_in_doubt or sample.inputs is None else suspect
         if self._suspect != before:
             self.trim.rewind()
+            self._cleared_mono = -math.inf if self._suspect else sample.time
         return self._suspect != before
 
     def _sound(self, inputs: Sequence[float], model: OzoneModel) -> Floats:

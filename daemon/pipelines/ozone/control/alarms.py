@@ -11,9 +11,10 @@ _CAUSE = "control"
 
 
 class ControlAlarms:
-    def __init__(self, reporter: Reporter, loss_limit: float) -> None:
+    def __init__(self, reporter: Reporter, loss_limit: float, take_over_s: float) -> None:
+        self._held = CONTROL_HELD._replace(raise_after_s=max(CONTROL_HELD.raise_after_s, take_over_s))
         self._reporter, self._loss_limit = reporter, loss_limit
-        self._had_departed = False
+        self._had_departed = self._has_told_of_loss = False
 
     @property
     def is_loss_acknowledged(self) -> bool:
@@ -37,15 +38,18 @@ class ControlAlarms:
             )
             if phase is Phase.DISTRUSTING:
                 problem += ". Until then the output is kept from rising, and the PLC has it only without the permit"
-            check(_HELD_AT_ONCE if has_departed else CONTROL_HELD, problem)
+            check(_HELD_AT_ONCE if has_departed else self._held, problem)
             if has_departed and not self._had_departed:
                 self._reporter.event("control held", advice.hold)
         else:
             check(CONTROL_HELD, None)
         self._had_departed = has_departed
 
-    def check_loss(self, loss: float) -> None:
+    def check_loss(self, loss: float, is_sole_witness: bool) -> None:
         """A loss that limits control must be there to acknowledge, also where the soft sensor cannot state it."""
-        limit = self._loss_limit / 2 if self._reporter.alarm(OUTPUT_LOSS) else self._loss_limit
-        problem = f"the analyser reads {loss:.0%} below the commissioning model: check its sample line and the cell"
-        self._reporter.check(_LASTING_LOSS, problem if loss > limit else None, _CAUSE)
+        is_active = self._reporter.alarm(OUTPUT_LOSS) is not None
+        is_lost = loss > (self._loss_limit / 2 if is_active else self._loss_limit)
+        if self._has_told_of_loss or (is_lost != is_active and (is_sole_witness or is_active)):
+            problem = f"the analyser reads {loss:.0%} below the commissioning model: check its sample line and the cell"
+            self._reporter.check(_LASTING_LOSS, problem if is_lost else None, _CAUSE)
+            self._has_told_of_loss = is_lost

@@ -31,6 +31,7 @@ from models.errors import ModelError
 from models.softsensor.drives import raises_output
 
 _TICK_S = 1.0
+_TAKE_OVER_STEPS = 6  # so many readings and so many turns are enough to take over
 
 
 class Controller:
@@ -48,7 +49,9 @@ class Controller:
         self._planner = Planner(control, self._setpoints, drives, section.loss_limit)
         self._stepper = Stepper(self._planner.registers, control.max_power)
         self._writer = SetpointWriter(ports.write, rows, self._overruled)
-        self._guards, self._alarms = Guards(control, ports.latest), ControlAlarms(reporter, section.loss_limit)
+        self._guards = Guards(control, ports.latest)
+        reading_s = config.device_of(section.analyser).period_s if section.analyser else 0.0
+        self._alarms = ControlAlarms(reporter, section.loss_limit, _TAKE_OVER_STEPS * (control.period_s + reading_s))
 
         # Acting on this device's poll leaves an operator's move the least time in which to go unseen.
         first_point = self._setpoints[0].output.point
@@ -142,7 +145,7 @@ class Controller:
         self._alarms.check_ceiling(over.reason if over else capped, None if adviser.is_off else guard)
         self._alarms.check_hold(self._advice, handover.latch, adviser.trim.has_departed)
         if plan and adviser.trim.is_ready and cue is Cue.READY:
-            self._alarms.check_loss(adviser.loss(plan.response) if adviser.is_sole_witness else 0.0)
+            self._alarms.check_loss(adviser.loss(plan.response), adviser.is_sole_witness)
 
     def _plan(self, mono: float, restraint: Restraint | None, guard: str | None) -> Plan:
         """Raises ModelError, saying why, when there can be no advice."""
@@ -150,8 +153,15 @@ class Controller:
         response = adviser.response(sample)
         is_confirmed = self._alarms.is_loss_acknowledged or self._live.sensor.is_confirmed_by_laboratory
         loss = 0.0 if is_confirmed or not self._section.analyser else adviser.loss(response)
-        bounds = Bounds(restraint, sample.power, guard, adviser.highest(response), loss)
-        return self._planner.plan(response, self._concentration_wanted(response, mono), bounds)
+        wanted, doubt = self._concentration_wanted(response, mono), None
+        if unmoved := adviser.if_unmoved(response):
+            # Should the input that has jumped be wrong, the output must still be within `loss_limit` of the target.
+            name, other = unmoved
+            setpoints, most = response.setpoints_of(response.present), (1 + self._section.loss_limit) * (1 - loss)
+            most *= self._concentration_wanted(other, mono) * response.ozone_at(setpoints) / other.ozone_at(setpoints)
+            doubt = most, f"input {name} has jumped, and the analyser has yet to bear it out"
+        bounds = Bounds(restraint, sample.power, guard, adviser.highest(response), loss, doubt)
+        return self._planner.plan(response, wanted, bounds)
 
     def _concentration_wanted(self, response: Response, mono: float) -> float:
         value, fault, _ = self._target.read(mono)

@@ -28,6 +28,7 @@ class Bounds(NamedTuple):
     guard: str | None = None  # why no setpoint may be raised
     highest: Floats | None = None  # setpoints that may not be passed
     unconfirmed_loss: float = 0.0  # that which rests on the analyser's word alone
+    doubt: tuple[float, str] | None = None  # the most to aim for while an input is in question, and why
 
 
 class Plan(NamedTuple):
@@ -56,6 +57,8 @@ class Planner:
         low, high = self._box(response, present, bounds)
         # If the analyser is wrong and the cell is clean, this gives no more than `loss_limit` above the target.
         aim = made_up = target * min((1 + self._loss_limit) * (1 - loss), 1.0)
+        if bounds.doubt:
+            aim = made_up = min(aim, bounds.doubt[0])
         if restraint and (allowed := restraint.share * response.ozone_at(present)) > 0:
             aim = min(aim, allowed)
         most_power = self._most_power(response, bounds.power)
@@ -77,6 +80,8 @@ class Planner:
             shortfall = f"{bounds.guard}, so the output is not raised"
         elif most_power and power and power > (POWER_MARGIN - 2 * _RESERVE * is_reserved) * most_power:
             shortfall, is_capped = f"the target needs more than the power ceiling of {self._max_power:g}", True
+        elif bounds.doubt and is_reached(ozone, bounds.doubt[0]):
+            shortfall = bounds.doubt[1]
         elif is_reserved or is_reached(ozone, made_up):
             shortfall = _RESERVED if is_reserved else _MADE_UP
         else:

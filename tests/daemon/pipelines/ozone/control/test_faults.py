@@ -18,6 +18,35 @@ from tests.daemon.pipelines.ozone.control.test_handover import in_control, strik
 GUARDS = 'guards = [{ point = "plc.dew_point", max = -60 }, { point = "plc.water_flow", min = 2 }]'
 
 
+def test_a_transmitter_that_fails_high_raises_nothing_and_the_analyser_keeps_the_target(tmp_path):
+    loop = in_control(tmp_path)
+    before = loop.plant.inputs["voltage"]
+    strike(loop, "stuck", 500)
+    assert loop.run(200) == pytest.approx(150, rel=0.015)
+    assert max(loop.written(), default=0) < before + 0.04
+    loop.plant.inputs["flow"] = 3.4
+    assert loop.run(290)[80:] == pytest.approx(150, rel=0.02)
+    assert "flow" in loop.alarms["input_implausible"].message
+    assert loop.run(200) == pytest.approx(150, rel=0.025)
+
+
+@pytest.mark.parametrize("error", [0.3, -0.3])
+def test_the_analyser_undoes_what_a_wrong_value_inside_the_range_did(tmp_path, error):
+    loop = in_control(tmp_path)
+    strike(loop, "misread", 1000, size=error)
+    ozone = loop.run(400)
+    assert ozone.max() < 1.12 * 150 and ozone[100:] == pytest.approx(150, rel=0.02)
+
+
+def test_a_jump_is_followed_by_no_more_than_the_loss_limit_until_the_analyser_answers(tmp_path):
+    loop = in_control(tmp_path, outputs=VOLTAGE.replace("0.05", "0.5"))
+    strike(loop, "misread", 100, size=0.4)
+    assert loop.run(200).max() < 1.11 * 150
+    loop.plant.inputs["flow"] = 5.2
+    ozone = loop.run(100)
+    assert ozone[5] > 0.92 * 150 and ozone[30:] == pytest.approx(150, rel=0.02)
+
+
 @pytest.mark.parametrize(("kind", "outputs"), [("wet_gas", VOLTAGE), ("cooling", f"{VOLTAGE}, {FREQUENCY}")])
 def test_outside_a_guard_no_setpoint_is_raised(tmp_path, kind, outputs):
     loop = in_control(tmp_path, GUARDS, outputs=outputs)
@@ -66,6 +95,29 @@ def test_a_greater_loss_is_made_up_for_once_someone_bears_it_out(tmp_path, witne
     else:
         loop.send(LabValue, value=loop.plant.ozone, sampled_at=datetime.fromtimestamp(loop.now.wall - 30, UTC))
     assert loop.run(300)[-1] == pytest.approx(135, rel=0.015)
+
+
+@pytest.mark.parametrize("warm_up", ["warm_up_s = 300", ""], ids=["given", "found"])
+@pytest.mark.parametrize("cleaned", [False, True])
+def test_warm_up_is_not_chased(tmp_path, warm_up, cleaned):
+    plant = Generator(warm_up_s=300, fouling=0.08 * cleaned)
+    loop = Loop(tmp_path, plant, poll_s=2, ozone=f"analyser_lag_s = 12\n{warm_up}")
+    loop.run(200)
+    strike(loop, "stop", 300)
+    loop.run(290)
+    plant.fouling = 0
+    ozone = loop.run(600)
+    assert ozone.max() < (1.045 if cleaned else 1.015) * 150 and ozone[-1] == pytest.approx(150, rel=0.015)
+    assert not loop.raised()
+
+
+def test_a_trip_that_no_point_reports_is_left_alone(tmp_path):
+    loop = in_control(tmp_path, fall_back=4.5, running="")
+    before = loop.plant.inputs["voltage"]
+    strike(loop, "stop", 200)
+    loop.run(190)
+    assert max(loop.written(), default=0) <= before and loop.advice.phase == "standing_by"
+    assert loop.run(300).max() < 1.02 * 150 and loop.advice.phase == "controlling"
 
 
 @pytest.mark.parametrize("lost", ["uv.concentration", "psu.flow"])
