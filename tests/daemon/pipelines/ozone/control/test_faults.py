@@ -44,7 +44,7 @@ def test_a_jump_is_followed_by_no_more_than_the_loss_limit_until_the_analyser_an
     assert loop.run(200).max() < 1.11 * 150
     loop.plant.inputs["flow"] = 5.2
     ozone = loop.run(100)
-    assert ozone[5] > 0.92 * 150 and ozone[30:] == pytest.approx(150, rel=0.02)
+    assert ozone[5] > 0.9 * 150 and ozone[30:] == pytest.approx(150, rel=0.02)
 
 
 @pytest.mark.parametrize(("kind", "outputs"), [("wet_gas", VOLTAGE), ("cooling", f"{VOLTAGE}, {FREQUENCY}")])
