@@ -68,6 +68,9 @@ class Mqtt(BrokerAccess, frozen=True, kw_only=True):
 class Http(Section, frozen=True, kw_only=True):
     host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
     port: Port = 9180
+    token_file: FilePath | None = None
+    # Those by which browsers reach it through a reverse proxy.
+    names: tuple[Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]+$(?!\n)")], ...] = ()
 
 
 class Storage(Section, frozen=True, kw_only=True):

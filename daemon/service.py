@@ -20,8 +20,9 @@ from daemon.core.ports import Executors
 from daemon.core.sink import SinkPorts
 from daemon.core.sinks import Sinks, system_subject
 from daemon.core.sources import DeviceSummary, Sources
-from daemon.core.status import Chart, PartStatus, Status
+from daemon.core.status import PartStatus, Status
 from daemon.core.tasks import Tasks
+from daemon.core.views import SubjectViews
 from daemon.core.worker import WORKER, Worker
 from daemon.errors import USER_ERRORS, InputError
 from daemon.storage.archive import sole_user_of
@@ -63,7 +64,7 @@ class Service:
         )
         self._housekeeping = Housekeeping(self._history, disk, engine.system, clock.now)
         self._sources: Sources = Sources(self._tasks, engine.ports, engine.pipelines.on_readings)
-        views = self.status, self.chart, CurrentValues(engine.ports)
+        views = self.status, SubjectViews(engine, self._sources, self._sink_statuses), CurrentValues(engine.ports)
         view = SinkPorts(clock, self._history, engine.alarms, engine.system, engine.commands, *views)
         self._sinks: Sinks = Sinks(registry.SINKS, view)
         self._local = LocalServer(Path(config.state_dir), engine, self._sources, self.status)
@@ -97,7 +98,7 @@ class Service:
         now, pipelines, sinks = self._clock.now(), self._engine.pipelines, self._sinks.active.values()
         kinds: list[Sequence[type[PartStatus]]]
         kinds = [*(sink.statuses for sink in sinks), [DeviceSummary], *(k.statuses for k in pipelines.kinds.values())]
-        found = [*(sink.status() for sink in sinks), self._sources.status()]
+        found: list[Sequence[PartStatus]] = [self._sink_statuses(), self._sources.status()]
         parts: dict[type[PartStatus], list[PartStatus]] = {kind: [] for kind in chain(*kinds)}
         for part in chain(*found, *(pipeline.status() for pipeline in pipelines.running.values())):
             parts[type(part)].append(part)
@@ -115,9 +116,8 @@ class Service:
             parts=parts,
         )
 
-    def chart(self, source: str) -> Chart | None:
-        pipeline = self._engine.pipelines.running.get(source)
-        return pipeline.chart() if pipeline else None
+    def _sink_statuses(self) -> list[PartStatus]:
+        return [part for sink in self._sinks.active.values() for part in sink.status()]
 
     async def _tick(self) -> None:
         period_s, now = journal.watchdog_period_s(), self._clock.now

@@ -60,7 +60,9 @@ class Dispatcher:
             self._arrivals.append(mono)
             self.execute_json(payload, self._publish_reply, retained)
 
-    def execute_json(self, payload: bytes, answer: Callable[[Reply], None], retained: bool = False) -> None:
+    def execute_json(
+        self, payload: bytes, answer: Callable[[Reply], None], retained: bool = False, sender: str = ""
+    ) -> None:
         """A command as it comes over the network."""
         command_id = None
         try:
@@ -75,18 +77,25 @@ class Dispatcher:
         except InputError as error:
             answer(Reply(command_id, False, str(error)))
         else:
-            self.execute(command, answer)
+            self.execute(command, answer, sender)
 
-    def execute(self, command: Command, answer: Callable[[Reply], None]) -> None:
+    def execute(self, command: Command, answer: Callable[[Reply], None], sender: str = "") -> None:
+        """With a `sender`, the record names it, and a refusal is recorded too."""
         source, ports = "daemon", self._ports
 
+        def record(kind: str, text: str) -> None:
+            text = f"{command.__struct_config__.tag}: {text}" + (f" (sent from {sender})" if sender else "")
+            ports.publish("", Event(kind, source, text), ports.now())
+
         def done(outcome: str) -> None:
-            ports.publish("", Event("command", source, f"{command.__struct_config__.tag}: {outcome}"), ports.now())
+            record("command", outcome)
             answer(Reply(command.id, True, outcome))
 
         def failed(error: Exception) -> None:
             if not isinstance(error, USER_ERRORS):
                 Reporter(ports, source if "/" in source else SYSTEM).crashed(error)
+            if sender:
+                record("command refused", str(error))
             answer(Reply(command.id, False, str(error)))
 
         try:

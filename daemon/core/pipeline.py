@@ -1,6 +1,7 @@
 """What a pipeline offers, and the registry entry of a kind of pipeline."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
@@ -9,15 +10,13 @@ from config.meaning import OWN_UNIT
 from config.schema import Config
 from daemon.core.alarms import INTERNAL, AlarmRule
 from daemon.core.commands import Command, Outcome
+from daemon.core.display import ChartWork, Display, Span
+from daemon.core.exports import Exporter
 from daemon.core.messages import Message
 from daemon.core.ports import Ports
-from daemon.core.status import Chart, PartStatus
+from daemon.core.status import PartStatus
 from daemon.errors import InputError
-from daemon.storage.history import History
 from drivers.reading import Instant, Readings
-
-# A header and its rows. A column named `wall` or `time` holds wall-clock seconds.
-Export = tuple[Sequence[str], Iterable[Sequence[Any]]]
 
 
 class Pipeline:
@@ -40,7 +39,12 @@ class Pipeline:
     def status(self) -> Sequence[PartStatus]:
         return ()
 
-    def chart(self) -> Chart | None:
+    def charts(self, span: Span) -> ChartWork:
+        """The first is the main one, and all share their x."""
+        return list
+
+    def library(self) -> Path | None:
+        """The folder of its model's versions."""
         return None
 
     def close(self) -> None:
@@ -61,11 +65,12 @@ class PipelineKind(NamedTuple):
     alarms: tuple[AlarmRule, ...] = ()
     commands: tuple[type[Command], ...] = ()
     statuses: tuple[type[PartStatus], ...] = ()
-    exports: Mapping[str, Callable[[History], Export]] = {}
+    exports: Mapping[str, Exporter] = {}
     model_checks: Mapping[str, Callable[[Any], object]] = {}  # by a library's kind: raises ModelError on a bad version
     writable: Callable[[Any], Iterable[str]] = lambda _: ()  # the only points that one with this section may write
     # From a section: the point whose unit each field has, by field, `field.key` for a table's entry, or OWN_UNIT.
     unit_points: Callable[[Any], Mapping[str, str | None]] = lambda _: {}
+    display: Display = Display()
 
     def subject(self, group: str, name: str, config: Config) -> "Subject":
         """As far as the config tells."""

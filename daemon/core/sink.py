@@ -12,7 +12,8 @@ from daemon.core.dispatch import Dispatcher
 from daemon.core.messages import Message
 from daemon.core.pipeline import Subject
 from daemon.core.ports import Reporter
-from daemon.core.status import Chart, PartStatus, Status
+from daemon.core.status import PartStatus, Status
+from daemon.core.views import SubjectViews
 from daemon.storage.history import History
 from drivers.reading import Instant
 
@@ -24,7 +25,7 @@ class SinkPorts(NamedTuple):
     system: Reporter  # for the sink's own alarms and events
     commands: Dispatcher
     status: Callable[[], Status]
-    chart: Callable[[str], Chart | None]  # by source
+    views: SubjectViews
     values: CurrentValues  # up to date before a sink hears of a message or of subjects
 
 

@@ -1,24 +1,29 @@
 """Runs one source for each link of the config, and tells of its devices' health."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from config.devices import Device
 from config.schema import Config
 from daemon.core.alarms import AlarmRule
+from daemon.core.display import Chart, ChartLine, ChartWork, Display, Figure, Glance, Span
 from daemon.core.messages import DeviceStatus, DeviceValues
 from daemon.core.pipeline import Subject
 from daemon.core.ports import Ports, Reporter
 from daemon.core.status import PartStatus
 from daemon.core.tasks import Tasks, cancel
 from daemon.errors import InputError
+from daemon.storage.history import History
 from drivers.errors import LinkError
 from drivers.health import DeviceHealth
 from drivers.reading import Instant, Readings
 from drivers.source import Listener, Source, source_for
 
 OFFLINE = AlarmRule("offline", "fault", "Instrument offline", raise_after_s=2, clear_after_s=2)
+_MOST_CHANGES = 5000
 
 
 class DeviceSummary(DeviceHealth, PartStatus, kw_only=True):
@@ -33,6 +38,44 @@ class DeviceSummary(DeviceHealth, PartStatus, kw_only=True):
 
     def is_well(self) -> bool:
         return self.online
+
+
+def _glance(parts: Mapping[str, Any]) -> Glance:
+    device = parts["devices"]
+    if device.online:
+        return Glance("Online", order=(True,))
+    return Glance("Offline", device.reason, is_well=False, order=(False,), withheld=frozenset({"devices.latency_s"}))
+
+
+DEVICE_DISPLAY = Display(
+    "Instruments",
+    (
+        Figure("devices.last_good", "Last reading"),
+        Figure("devices.latency_s", "Reply time"),
+        Figure("devices.polls", "Polls"),
+        Figure("devices.failures", "Failed polls"),
+    ),
+    _glance,
+    {
+        "devices": "Connection",
+        "values": "Readings",
+        "devices.reason": "Offline because",
+        "devices.skipped": "Skipped polls",
+        "devices.discarded": "Discarded replies",
+    },
+)
+
+
+def _outages(path: Path, device: str, span: Span, wall: float) -> list[Chart]:
+    """Readings are not stored, so an instrument's past is that of its alarm."""
+    sql = """SELECT wall, change = 'raised' FROM alarms
+        WHERE "group" = 'devices' AND name = ? AND code = ? AND change != 'acknowledged' ORDER BY wall"""
+    changes, end = History.read_only(path).query(sql, (device, OFFLINE.code)), min(span.end, wall)
+    start = span.start if span.start > 0 else min([end, *(at for at, _ in changes)]) - 60
+    states = [(start, next((state for at, state in reversed(changes) if at <= start), 0))]
+    states += [(at, state) for at, state in changes if start < at < end][-_MOST_CHANGES:]
+    x, y = zip(*states, (end, states[-1][1]), strict=True)
+    return [Chart(title="Outages", unit=None, lines={"state": ChartLine(x, y)} if start < end else {})]
 
 
 def device_subject(name: str, device: Device) -> Subject:
@@ -97,6 +140,11 @@ class Sources:
     def status(self) -> list[DeviceSummary]:
         health = (each for running in self._links.values() for each in running.source.health())
         return [DeviceSummary(**{field: getattr(each, field) for field in each.__struct_fields__}) for each in health]
+
+    def charts(self, device: str, span: Span) -> ChartWork:
+        if device not in self._devices:
+            return list
+        return partial(_outages, self._ports.history.path, device, span, self._ports.now().wall)
 
     def are_turning(self, mono: float) -> bool:
         """Whether every source still makes progress. One whose devices are merely offline does."""

@@ -1,6 +1,6 @@
-"""A snapshot of the running daemon, for `prognosd status`, the page and the metrics."""
+"""A snapshot of the running daemon, for `prognosd status`, the console and the metrics."""
 
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -72,19 +72,3 @@ class Status(msgspec.Struct, kw_only=True):
     def screen(self) -> Screen:
         tables = [[part.row() for part in sorted(parts, key=kind.urgency)] for kind, parts in self.parts.items()]
         return Screen(self.site, self.uptime_s, self.clock_synced, self.healthy, self.alarms, self.events, tables)
-
-
-class ChartLine(NamedTuple):
-    x: list[float]
-    y: list[float | None]
-
-
-class Chart(msgspec.Struct, kw_only=True):
-    """A pipeline's recent past and its outlook."""
-
-    unit: str | None
-    by_time: bool  # whether x is in wall-clock seconds, and not an age
-    # By role. "history", "estimate" and "forecast" are lines, "measured" and "invalid" dots, "low" and "high" a band.
-    lines: dict[str, ChartLine]
-    threshold: float | None = None
-    marks: list[tuple[float, str]] = []

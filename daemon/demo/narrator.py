@@ -29,7 +29,7 @@ class Narrator:
     @asynccontextmanager
     async def listening(self, host: str, port: int) -> AsyncIterator[None]:
         loop, subscribed = asyncio.get_running_loop(), asyncio.Event()
-        topics = [(f"prognosd/{SITE}/{topic}", 0) for topic in ("events", "alarms/#", "batteries/#", "ozone/#")]
+        topics = [(f"prognosd/{SITE}/{topic}", 0) for topic in ("events", "alarms/#", "batteries/cell1/#", "ozone/#")]
         client = paho.Client(CallbackAPIVersion.VERSION2)
         client.on_connect = lambda *_: _ignore(client.subscribe(topics))
         client.on_subscribe = lambda *_: _ignore(loop.call_soon_threadsafe(subscribed.set))

@@ -9,6 +9,7 @@ import msgspec
 
 from daemon.data import NASA_TABLES
 from daemon.demo import cells
+from daemon.demo.rack import rack_sections
 from daemon.errors import InputError
 from drivers.sim import sections
 from drivers.sim.bench import Bench
@@ -46,11 +47,13 @@ def commission(library: Path) -> None:
                 raise InputError(result.stderr.removeprefix("prognosd: ").strip())
 
 
-def plant_sections(bench: Bench, is_playback: bool, eol_ah: float, cutoff_v: float) -> str:
+def plant_sections(bench: Bench, rack: Bench | None, eol_ah: float, cutoff_v: float) -> str:
+    """A recording is played without a rack."""
+    is_playback = rack is None
     cycler = sections.cycler_sections(bench, PLAYBACK_PERIOD_S if is_playback else CYCLER_PERIOD_S, eol_ah, cutoff_v)
-    if not is_playback:
-        references = [str(NASA_TABLES / f"{cell}.csv") for cell in REFERENCE_CELLS]
-        cycler += f"reference = {msgspec.json.encode(references).decode()}\n"
+    if rack:
+        references = msgspec.json.encode([str(NASA_TABLES / f"{cell}.csv") for cell in REFERENCE_CELLS]).decode()
+        cycler += f"reference = {references}\n\n{rack_sections(rack, references)}"
     ozone = (
         sections.ozone_sections(bench, OZONE_PERIOD_S) + f"tolerance = {TOLERANCE}\nretrain_after = {RETRAIN_AFTER}\n"
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 import signal
 import tempfile
 import time
@@ -16,8 +17,11 @@ from daemon.core.local import NotRunning, StatusRequest, ask
 from daemon.core.worker_process import die_with_parent
 from daemon.demo.broker import LOOPBACK, embedded_broker, free_port
 from daemon.demo.narrator import SITE, Narrator
+from daemon.demo.past import live_the_past
 from daemon.demo.plant import PROGNOSD, Fouling, commission, make_bench, plant_sections
+from daemon.demo.rack import Dropouts, rack_bench, rack_cells
 from daemon.registry import load_config
+from daemon.storage.history import FILE_NAME, History
 from drivers.sim.bench import Bench
 
 LINE_EVERY_S = 1.0
@@ -48,34 +52,42 @@ async def _present(options: DemoOptions, bench: Bench) -> int:
         host, port = options.broker or await stack.enter_async_context(embedded_broker())
         narrator = Narrator()
         await stack.enter_async_context(narrator.listening(host, port))
-        page_port = free_port()
-        config = _write_config(state_dir, host, port, page_port, bench, options)
+        page_port, token = free_port(), secrets.token_hex(8)
+        cells = [] if options.battery_file else rack_cells()
+        rack = stack.enter_context(rack_bench(cells)) if cells else None
+        plant = plant_sections(bench, rack, options.eol_ah, options.cutoff_v)
+        config = _write_config(state_dir, (host, port), page_port, token, plant, options)
         print(
             "The instruments are simulated, and their time runs fast. The daemon is the real one. Ctrl-C stops it.\n"
-            f"Status page  http://{LOOPBACK}:{page_port}/\n"
+            f"Console      http://{LOOPBACK}:{page_port}/ (ready in a few seconds)\n"
+            f"Token        {token}, for its actions\n"
             f"MQTT         {host}:{port}, topics prognosd/{SITE}/#\n"
             f"Config       {config}\n",
             flush=True,
         )
         await asyncio.to_thread(commission, state_dir / "models" / "gen1")
+        narrator.say("PLANT", "the ozone model is trained on a sweep of the clean generator")
+        if cells and not (interrupted.is_set() or (state_dir / FILE_NAME).exists()):
+            await asyncio.to_thread(live_the_past, History(state_dir / FILE_NAME), load_config(config), cells)
+            narrator.say("PLANT", "the generator and a rack of cells have ten simulated days behind them")
         if interrupted.is_set():
             return 0
-        narrator.say("PLANT", "the ozone model is trained on a sweep of the clean generator")
         daemon = await stack.enter_async_context(_daemon(config))
-        await _narrate(options, bench, state_dir, narrator, daemon, interrupted)
+        await _narrate(options, bench, rack, state_dir, narrator, daemon, interrupted)
     return max(daemon.returncode or 0, 0)  # a signal of ours may reach it while Python is still starting
 
 
 async def _narrate(
     options: DemoOptions,
     bench: Bench,
+    rack: Bench | None,
     state_dir: Path,
     narrator: Narrator,
     daemon: asyncio.subprocess.Process,
     interrupted: asyncio.Event,
 ) -> None:
     assert bench.supply and bench.cycler
-    fouling = Fouling(bench.supply)
+    happenings = [Fouling(bench.supply).advance, *([Dropouts(rack.cycler).advance] if rack and rack.cycler else [])]
     deadline = time.monotonic() + (options.duration or math.inf)
     while daemon.returncode is None and (left_s := deadline - time.monotonic()) > 0:
         with suppress(TimeoutError):
@@ -87,7 +99,7 @@ async def _narrate(
             continue
         narrator.tell_battery()
         narrator.tell_ozone(status["ozone"]["gen1"])
-        if news := fouling.advance():
+        for news in filter(None, (advance() for advance in happenings)):
             narrator.say("PLANT", news)
         is_sent = status["outbox"]["backlog"] < 100
         if options.battery_file and bench.cycler.finished and deadline == math.inf and is_sent:
@@ -95,15 +107,18 @@ async def _narrate(
             deadline = time.monotonic() + LAST_WORDS_S
 
 
-def _write_config(state_dir: Path, host: str, port: int, page_port: int, bench: Bench, options: DemoOptions) -> Path:
+def _write_config(
+    state_dir: Path, broker: tuple[str, int], page_port: int, token: str, plant: str, options: DemoOptions
+) -> Path:
     state_dir.mkdir(parents=True, exist_ok=True)
-    config = state_dir / "demo.toml"
+    (host, port), config, token_file = broker, state_dir / "demo.toml", state_dir / "token"
+    token_file.touch(0o600)
+    token_file.write_text(token)
     config.write_text(
         f'site = "{SITE}"\nstate_dir = "."\n\n'
         f"[mqtt]\nhost = {msgspec.json.encode(host).decode()}\nport = {port}\n"
         f'version = "{"5" if options.broker else "3.1.1"}"  # the embedded broker has no MQTT 5\n\n'
-        f"[http]\nport = {page_port}\n\n"
-        + plant_sections(bench, options.battery_file is not None, options.eol_ah, options.cutoff_v),
+        f'[http]\nport = {page_port}\ntoken_file = "token"\n\n{plant}',
         "utf-8",
     )
     load_config(config)

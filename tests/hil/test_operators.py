@@ -1,4 +1,4 @@
-"""What operators' own tools get from a live daemon: the page, metrics, schemas, discovery, exports and backups."""
+"""What operators' own tools get from a live daemon: the API, metrics, schemas, discovery, exports and backups."""
 
 import csv
 import json
@@ -49,11 +49,12 @@ def test_the_starting_config_runs_on_the_simulator_and_every_view_says_when_that
             daemon.start()
             assert subscriber.wait_for("batteries/sim-cell3/cycle", lambda cycle: cycle["valid"])["capacity_ah"] > 1.7
             subscriber.wait_for("ozone/sim-generator/concentration", lambda payload: payload["measured"])
-            assert "Running normally" in fetch(port)
+            assert json.loads(fetch(port, "/api/status"))["healthy"]
         finally:
             simulator.terminate()
     subscriber.wait_for("alarms/devices/sim-cycler/offline", lambda alarm: alarm["active"], 60)
-    assert re.search("devices/sim-cycler offline: .*refused", page := fetch(port)) and "Running normally" not in page
+    assert re.search("sim-cycler gives no readings: .*refused", fetch(port, "/api/alarms"))
+    assert json.loads(fetch(port, "/api/status")).keys() == daemon.status().keys()
     assert 'name="sim-cycler",code="offline",severity="fault",acknowledged="false"} 1' in fetch(port, "/metrics")
 
     assert prognosd("send", "acknowledge", "sim-cycler", "offline", "-c", daemon.config)[0] == 0
@@ -82,9 +83,11 @@ def test_live_messages_fit_their_schemas_and_discovery_and_the_exports(broker, s
         subscriber.wait_for("ozone/gen1/concentration", lambda payload: payload["estimate"], 90)
         subscriber.publish("commands", {"command": "pause_learning", "id": "1", "name": "gen1"})
         subscriber.wait_for("replies")
-        page, metrics = fetch(port), fetch(port, "/metrics")
+        charts = [fetch(port, f"/view/subject/{source}/charts") for source in ("batteries/cell1", "ozone/gen1")]
+        metrics = fetch(port, "/metrics")
         assert daemon.stop() == 0
-    assert all(f'<path class="{mark}"' in page for mark in ("history", "forecast", "threshold", "estimate", "measured"))
+    lines = {role: line for each in charts for role, line in json.loads(each)["charts"][0]["lines"].items()}
+    assert all(any(lines[role][1]) for role in ("history", "forecast", "estimate", "measured"))
     assert 'prognosd_battery_rul_cycles{site="test",battery="cell1"}' in metrics
 
     by_topic = {}
@@ -104,7 +107,7 @@ def test_live_messages_fit_their_schemas_and_discovery_and_the_exports(broker, s
     assert unchecked == {"prognosd/test/status", "prognosd/test/commands"}
 
     entities = [json.loads(payloads[-1]) for topic, payloads in by_topic.items() if topic.startswith("homeassistant/")]
-    assert sum(entity.get("device_class") != "problem" for entity in entities) == 13
+    assert sum(entity.get("device_class") != "problem" for entity in entities) == 14
     for entity in entities:
         template = jinja2.Template(entity["value_template"], undefined=jinja2.StrictUndefined)
         state = template.render(value_json=json.loads(by_topic[entity["state_topic"]][-1]))

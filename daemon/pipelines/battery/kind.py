@@ -12,6 +12,7 @@ from daemon.core.commands import LEARNING_COMMANDS, Command
 from daemon.core.messages import Message
 from daemon.core.pipeline import PipelineKind, lazy
 from daemon.core.status import PartStatus
+from daemon.pipelines.battery.display import DISPLAY
 
 Activity = Literal["discharging", "charging", "resting", "no data"]
 
@@ -158,6 +159,7 @@ KIND = PipelineKind(
     messages={"cycle": CycleMessage, "rul": RulMessage},
     alarms=(WRONG_SIGN, CLOCK_STUCK, UNREADABLE, *FORECAST_ALARMS),
     commands=(NewCell, UndoSwap, ImportHistory, *LEARNING_COMMANDS),
+    display=DISPLAY,
     statuses=(BatteryStatus,),
     exports={
         "cycles": lazy("daemon.pipelines.battery.store:export_cycles"),

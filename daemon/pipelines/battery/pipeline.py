@@ -9,16 +9,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from config.schema import Config
 from daemon.core.commands import Command, Outcome, Retrain
+from daemon.core.display import ChartWork, Span
 from daemon.core.pipeline import Pipeline
 from daemon.core.ports import Ports, Reporter
-from daemon.core.status import Chart, ChartLine
 from daemon.errors import InputError
 from daemon.files.cells import read_cycle_table, read_reference
 from daemon.pipelines.battery.cell import CellOnTest
+from daemon.pipelines.battery.charts import cell_charts
 from daemon.pipelines.battery.discharges import DischargeTracker
 from daemon.pipelines.battery.forecasts import ForecastQueue
 from daemon.pipelines.battery.kind import BatteryStatus, ImportHistory, NewCell, UndoSwap
@@ -31,7 +30,6 @@ from models.errors import ModelError
 
 # At a start, this many channels read their history each second. One that must be measured again takes a second alone.
 _WAKING_AT_ONCE = 32
-_CHART_POINTS = 2000
 
 
 class BatteryPipeline(Pipeline):
@@ -88,16 +86,11 @@ class BatteryPipeline(Pipeline):
         )
         return [status]
 
-    def chart(self) -> Chart:
-        """Capacities are those of the trend: after a lasting change of rate or temperature they are rescaled."""
-        history = self._cell.history()
-        shown = np.unique(np.linspace(0, len(history) - 1, min(len(history), _CHART_POINTS)).astype(int))
-        dots = {"history": shown[history.valid[shown]], "invalid": shown[~history.valid[shown]]}
-        lines = {role: ChartLine(history.age[at].tolist(), history.capacity[at].tolist()) for role, at in dots.items()}
-        if band := self.forecasts.latest.forecast.band:
-            curves = {"forecast": band.capacity, "low": band.low, "high": band.high}
-            lines |= {role: ChartLine(band.age.tolist(), curve.tolist()) for role, curve in curves.items()}
-        return Chart(unit="Ah", by_time=False, lines=lines, threshold=history.threshold)
+    def charts(self, span: Span) -> ChartWork:
+        return partial(cell_charts, self._cell.source(), self.forecasts.latest.forecast.band, span)
+
+    def library(self) -> Path:
+        return self.model.slot.library.folder
 
     def close(self) -> None:
         self._discharges.save()

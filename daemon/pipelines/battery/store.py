@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from config.battery import Battery
-from daemon.core.pipeline import Export
+from daemon.core.exports import EVERYTHING, Export, Selection
 from daemon.storage.history import History
 from models.arrays import Floats
 from models.cycles.accounting import AT, FIELDS, measurements_of, packed_row, remeasured, row_of
@@ -202,18 +202,19 @@ def library_folder(state_dir: Path, name: str, section: Battery) -> Path:
     return state_dir / "models" / "battery" / f"{section.type or f'_{name}'}-{end}{cutoff}"
 
 
-def export_cycles(history: History) -> Export:
+def export_cycles(history: History, chosen: Selection = EVERYTHING) -> Export:
     """A history that has yet to be migrated has none of the later columns."""
     first = "channel", "cell_id", "cycle", "wall", *_READABLE
     later = [name for name in CYCLE_COLUMNS if name not in first]
     has_rows = history.query("SELECT 1 FROM pragma_table_info('battery_cycles') WHERE name = 'measured'")
-    tables = "battery_cycles JOIN battery_cells USING (channel, serial)"
+    where, params = chosen.where("wall", "channel")
+    tables = f"battery_cycles JOIN battery_cells USING (channel, serial) {where}"
     sql = (
         f"SELECT {', '.join(first)}, {'measured' if has_rows else 'NULL'} FROM {tables} ORDER BY channel, serial, cycle"
     )
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for *readable, packed in history.rows(sql):
+        for *readable, packed in history.rows(sql, params):
             is_whole = type(packed) is bytes and len(packed) == _ROW_BYTES
             values = (np.frombuffer(packed, "<f8") if is_whole else row_of()).tolist()
             yield *readable, *(None if math.isnan(value := values[AT[name]]) else value for name in later)
@@ -221,6 +222,7 @@ def export_cycles(history: History) -> Export:
     return [*first, *later], rows()
 
 
-def export_misses(history: History) -> Export:
+def export_misses(history: History, chosen: Selection = EVERYTHING) -> Export:
     header = "wall channel cell_id cycle expected_ah capacity_ah model_version"
-    return header.split(), history.rows("SELECT * FROM battery_misses ORDER BY rowid")
+    where, params = chosen.where("wall", "channel")
+    return header.split(), history.rows(f"SELECT * FROM battery_misses {where} ORDER BY rowid", params)

@@ -10,6 +10,7 @@ from config.ozone import Ozone
 from daemon.core.commands import LEARNING_COMMANDS, Command
 from daemon.core.pipeline import PipelineKind, each, lazy
 from daemon.pipelines.ozone import alarms, store, totals
+from daemon.pipelines.ozone.display import DISPLAY
 from daemon.pipelines.ozone.messages import Advice, Concentration, ControlStatus, OzoneStatus, Totals
 
 
@@ -47,6 +48,7 @@ KIND = PipelineKind(
     messages={"concentration": Concentration, "advice": Advice, "totals": Totals},
     alarms=alarms.RULES,
     commands=(LabValue, Cleaned, *LEARNING_COMMANDS, SetTarget, ResumeControl),
+    display=DISPLAY,
     statuses=(OzoneStatus, ControlStatus),
     exports={
         "concentrations": store.export_concentrations,

@@ -1,17 +1,20 @@
 """One generator, live: polls in, a concentration out for each, the analyser's readings learned from, and control."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from config.schema import Config
 from daemon.core.commands import Command, Outcome, Retrain
+from daemon.core.display import ChartWork, Span
 from daemon.core.pipeline import Pipeline
 from daemon.core.ports import Ports, Reporter
-from daemon.core.status import Chart, PartStatus
+from daemon.core.status import PartStatus
 from daemon.errors import InputError
 from daemon.pipelines.ozone.alarms import CEILING, CONTROL_HELD, SensorAlarms
 from daemon.pipelines.ozone.control.controller import Controller
+from daemon.pipelines.ozone.display import BY_OPERATOR
 from daemon.pipelines.ozone.kind import Cleaned, LabValue, ResumeControl, SetTarget
 from daemon.pipelines.ozone.live_model import LiveModel
 from daemon.pipelines.ozone.messages import Concentration, OzoneStatus
@@ -26,7 +29,6 @@ from models.softsensor.states import PlantState
 
 _CLOCK_SLACK_S = 60.0  # by which a laboratory's clock may be ahead of ours
 _ANALYSER_SOUND = PlantState.RUNNING_WELL, PlantState.WARMING_UP, PlantState.PLANT_CHANGED
-_BY_OPERATOR = "learning is paused"
 
 
 class OzonePipeline(Pipeline):
@@ -39,6 +41,7 @@ class OzonePipeline(Pipeline):
         # An estimate is made on each poll of the quickest device that has an input.
         self._pacer = min(section.inputs.values(), key=lambda each: config.device_of(each).period_s).partition(".")[0]
         self.valid_for_s = ports.latest.valid_for_s[self._pacer]
+        self._input_units = {key: config.point(point).unit for key, point in section.inputs.items()}
         self._log = GeneratorLog(ports.history, name, config.devices[self._pacer].period_s)
         self.live = LiveModel(config, ports, self._reporter, self._log, self.valid_for_s)
         self._totals = ProductionTotals(ports, self._reporter, config.devices[self._pacer].period_s, self.valid_for_s)
@@ -105,8 +108,11 @@ class OzonePipeline(Pipeline):
         )
         return [status, self.control.status()] if self.control else [status]
 
-    def chart(self) -> Chart:
-        return self._log.chart(self._latest.unit)
+    def charts(self, span: Span) -> ChartWork:
+        return self._log.charts({"": self._latest.unit, **self._input_units}, span)
+
+    def library(self) -> Path:
+        return self.live.slot.library.folder
 
     def close(self) -> None:
         self._totals.save(self._now())
@@ -156,7 +162,7 @@ class OzonePipeline(Pipeline):
         message = self._without_estimate(sample.input_fault or loop.no_estimate)
         message.plant_state, message.suspect_input = loop.diagnosis.state, loop.diagnosis.suspect
         message.measured, message.power = measured, sample.power
-        message.paused = loop.paused or (None if live.sensor.learning else _BY_OPERATOR)
+        message.paused = loop.paused or (None if live.sensor.learning else BY_OPERATOR)
         if estimate is None or sample.inputs is None:
             message.reason = message.reason or live.sensor.learner.progress
             return message
@@ -218,5 +224,5 @@ class OzonePipeline(Pipeline):
         if self.live.slot.refusal:
             raise InputError(self.live.slot.refusal)
         if not self.live.sensor.learning:
-            raise InputError(f"{_BY_OPERATOR}: resume it first")
+            raise InputError(f"{BY_OPERATOR}: resume it first")
         return self.live.sensor

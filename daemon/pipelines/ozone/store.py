@@ -3,13 +3,14 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from daemon.core.pipeline import Export
-from daemon.core.status import Chart, ChartLine
+from daemon.core.display import ChartWork, Span
+from daemon.core.exports import EVERYTHING, Export, Selection
+from daemon.pipelines.ozone.charts import StoredRow, generator_charts
 from daemon.pipelines.ozone.messages import Concentration
 from daemon.storage.history import History
 from drivers.reading import Instant
@@ -32,7 +33,7 @@ _CONCENTRATION_COLUMNS = "estimate", "low", "high", "measured", "in_range", "mod
 _ERROR_COLUMNS = "estimate", "measured", "error", "model_version", "unit"
 _WRITE_COLUMNS = "time", "generator", "point", "before", "value", "read_back", "error", "target"
 _EVERY_POLLS, _LONGEST_GAP_S = 10, 10.0
-_CHART_POINTS = 600
+_RECENT_ROWS = 1000  # more than can wait for the next commit
 
 
 class GeneratorLog:
@@ -43,20 +44,20 @@ class GeneratorLog:
             history.expire(table, column)
         self._gap_s = max(min(_EVERY_POLLS * period_s, _LONGEST_GAP_S), period_s)
         self._due = -math.inf
-        self._chart: deque[tuple[float, Concentration]] = deque(maxlen=_CHART_POINTS)
+        self._recent: deque[StoredRow] = deque(maxlen=_RECENT_ROWS)
 
     def add_concentration(
         self, message: Concentration, names: tuple[str, ...], x: list[float] | None, now: Instant
     ) -> None:
         """Keeps one poll in ten, one each 10 s, and each at which the estimate comes, goes or changes its version."""
-        if self._chart and now.mono < self._due:
-            before = self._chart[-1][1]
-            if (message.estimate is None, message.model_version) == (before.estimate is None, before.model_version):
+        if self._recent and now.mono < self._due:
+            _, estimate, *_, version, _ = self._recent[-1]
+            if (message.estimate is None, message.model_version) == (estimate is None, version):
                 return
         self._due = now.mono + self._gap_s - self._period_s / 2
-        self._chart.append((now.wall, message))
         fields = (getattr(message, name) for name in _CONCENTRATION_COLUMNS)
         row = self._generator, now.wall, *fields, x and _text(dict(zip(names, x, strict=True)))
+        self._recent.append((*row[1:6], message.model_version, row[-1]))
         self._history.write("INSERT INTO ozone_concentrations VALUES (?,?,?,?,?,?,?,?,?,?)", row)
 
     def add_miss(
@@ -85,36 +86,33 @@ class GeneratorLog:
         stored = msgspec.json.decode(rows[0][0], type=dict[str, float]) if rows and rows[0][0] else {}
         return [stored[name] for name in names] if stored.keys() == set(names) else None
 
-    def chart(self, unit: str | None) -> Chart:
-        times, roles = [wall for wall, _ in self._chart], ("estimate", "measured", "low", "high")
-        lines = {role: ChartLine(times, [getattr(each, role) for _, each in self._chart]) for role in roles}
-        marks = [
-            (wall, f"v{later.model_version}")
-            for (_, earlier), (wall, later) in pairwise(self._chart)
-            if later.model_version not in (None, earlier.model_version)
-        ]
-        return Chart(unit=unit, by_time=True, lines=lines, marks=marks)
+    def charts(self, units: Mapping[str, str | None], span: Span) -> ChartWork:
+        recent = list(self._recent)
+        return partial(generator_charts, self._history.path, self._generator, self._gap_s, recent, units, span)
 
 
-def export_concentrations(history: History) -> Export:
-    return _export(history, "ozone_concentrations", _CONCENTRATION_COLUMNS)
+def export_concentrations(history: History, chosen: Selection = EVERYTHING) -> Export:
+    return _export(history, chosen, "ozone_concentrations", _CONCENTRATION_COLUMNS)
 
 
-def export_errors(history: History) -> Export:
+def export_errors(history: History, chosen: Selection = EVERYTHING) -> Export:
     """`estimate` is the stored version's own, before drift correction."""
-    return _export(history, "ozone_errors", _ERROR_COLUMNS)
+    return _export(history, chosen, "ozone_errors", _ERROR_COLUMNS)
 
 
-def export_writes(history: History) -> Export:
-    return _WRITE_COLUMNS, history.rows("SELECT * FROM control_writes ORDER BY rowid")
+def export_writes(history: History, chosen: Selection = EVERYTHING) -> Export:
+    where, params = chosen.where("wall", "generator")
+    return _WRITE_COLUMNS, history.rows(f"SELECT * FROM control_writes {where} ORDER BY rowid", params)
 
 
-def _export(history: History, table: str, columns: tuple[str, ...]) -> Export:
+def _export(history: History, chosen: Selection, table: str, columns: tuple[str, ...]) -> Export:
     """Each input gets a column of its own."""
-    names = [name for (name,) in history.rows(f"SELECT DISTINCT key FROM {table}, json_each(inputs)")]
+    where, params = chosen.where("time", "generator")
+    names = [name for (name,) in history.rows(f"SELECT DISTINCT key FROM {table}, json_each(inputs) {where}", params)]
+    sql = f"SELECT generator, time, {', '.join(columns)}, inputs FROM {table} {where}"
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for *fields, text in history.rows(f"SELECT generator, time, {', '.join(columns)}, inputs FROM {table}"):
+        for *fields, text in history.rows(sql, params):
             yield *fields, *map((msgspec.json.decode(text) if text else {}).get, names)
 
     return ("generator", "time", *columns, *names), rows()

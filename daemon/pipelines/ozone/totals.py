@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from daemon.core.exports import EVERYTHING, Export, Selection
 from daemon.core.messages import timestamp
-from daemon.core.pipeline import Export
 from daemon.core.ports import Ports, Reporter
 from daemon.core.state import SavePolicy
 from daemon.pipelines.ozone.messages import Totals
@@ -178,11 +178,14 @@ class ProductionTotals:
         return hours + (down_s + up_s) / 3600
 
 
-def export_totals(history: History) -> Export:
+def export_totals(history: History, chosen: Selection = EVERYTHING) -> Export:
     """A row for each of the machine's local days. `time` is its start."""
+    where, params = chosen.where("CAST(strftime('%s', day, 'utc') AS REAL)", "generator")
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for day, generator, *sums in history.rows("SELECT * FROM ozone_totals ORDER BY day, generator"):
+        for day, generator, *sums in history.rows(
+            f"SELECT * FROM ozone_totals {where} ORDER BY day, generator", params
+        ):
             start, end = ((datetime.fromisoformat(day) + timedelta(days)).timestamp() for days in (0, 1))
             hours = (time.time() if start < time.time() < end else end) - start
             yield generator, start, day, *_Sums(*sums).figures(hours / 3600)

@@ -1,1 +1,1 @@
-"""The read-only status page and the Prometheus metrics."""
+"""The operator's console, the JSON API and the Prometheus metrics."""

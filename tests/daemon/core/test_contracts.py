@@ -19,7 +19,9 @@ from config.meaning import meanings
 from daemon import registry
 from daemon.core.alarms import INTERNAL, STORAGE
 from daemon.core.clock import Clock
+from daemon.core.display import Span
 from daemon.core.engine import Engine
+from daemon.core.exports import Selection
 from daemon.core.messages import Alarm, DeviceValues, Event, encode_json
 from daemon.core.ports import Reporter
 from daemon.service import Service
@@ -95,7 +97,7 @@ def test_a_pipeline_takes_any_readings_and_sends_only_what_its_kind_declares(gro
             assert message.code in {rule.code for rule in kind.alarms}
     (pipeline,) = run.engine.pipelines.running.values()
     assert {type(part) for part in pipeline.status()} <= set(kind.statuses)
-    assert all(encode_json([part, part.row(), part.urgency(), pipeline.chart()]) for part in pipeline.status())
+    assert all(encode_json([part, part.row(), part.urgency(), pipeline.charts(Span())()]) for part in pipeline.status())
 
 
 @every_pipeline
@@ -128,7 +130,7 @@ def test_a_pipeline_is_kept_by_a_reload_unless_something_that_it_rests_on_change
     pipelines.close()
     assert not run.crashes()
     for export in registry.pipeline_kinds()[group].exports.values():
-        header, rows = export(History.read_only(run.history.path))
+        header, rows = export(History.read_only(run.history.path), Selection("thing", 0, 4e9))
         assert all(len(row) == len(header) for row in rows)
 
 

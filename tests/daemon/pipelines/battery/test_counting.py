@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from config.errors import ConfigError
+from daemon.core.display import Span
 from daemon.core.ports import run_inline
 from daemon.pipelines.battery.discharges import ChannelState
 from daemon.pipelines.battery.kind import CycleMessage, RulMessage
@@ -30,7 +31,7 @@ def test_live_cycles_are_those_of_the_file_and_each_gets_a_forecast(lab):
         assert (live.capacity_ah, live.temperature_c) == pytest.approx((filed.capacity_ah, 25))
     assert [forecast.cycle for forecast in lab.forecasts()] == list(range(1, 21))
     assert lab.forecasts()[0].rul_cycles is None and lab.forecasts()[0].reason
-    status, chart, last = lab.status, lab.cell.chart(), lab.forecasts()[-1]
+    status, chart, last = lab.status, lab.cell.charts(Span())()[0], lab.forecasts()[-1]
     assert 0 < last.rul_low <= last.rul_cycles <= last.rul_high
     assert (status.cycle, status.rul_cycles, status.activity) == (20, last.rul_cycles, "resting")
     assert len(chart.lines["history"].x + chart.lines["invalid"].x) == len(exported(lab)) == 20
@@ -226,7 +227,7 @@ def test_a_lasting_change_of_rate_survives_restarts_and_is_not_the_end(lab):
         lab.start().play(cell.cycle(capacity_ah, amperes=4.0).take()).hold()
     assert [cycle.valid for cycle in lab.cycles()[15:]] == [False] * 4 + [True] * 6
     assert all(row["valid"] for row in exported(lab))
-    assert lab.cell.chart().lines["history"].y == about(fade(25))
+    assert lab.cell.charts(Span())()[0].lines["history"].y == about(fade(25))
     assert [event.kind for event in lab.events()] == ["conditions changed"]
     assert lab.forecasts()[-1].rul_cycles > 20
 

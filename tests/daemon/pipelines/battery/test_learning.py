@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from daemon.core.commands import PauseLearning, ResumeLearning, Retrain
+from daemon.core.display import Span
 from daemon.core.ports import run_inline
 from daemon.pipelines.battery.kind import ImportHistory, NewCell
 from daemon.pipelines.battery.learning import fit_type
@@ -51,7 +52,7 @@ def test_an_unannounced_swap_never_joins_two_cells(lab, new_ah):
     assert all(row["valid"] for row in exported(lab))
     assert all(cycle.cycle <= 15 for cycle in lab.cycles() if cycle.valid and cycle.cell_id == "a-1")
     assert (lab.forecasts()[-1].cell_id, lab.forecasts()[-1].soh) == ("a-2", pytest.approx(1, abs=0.01))
-    assert lab.start().cell.chart().lines["history"].y == about(fade(5, new_ah))
+    assert lab.start().cell.charts(Span())()[0].lines["history"].y == about(fade(5, new_ah))
 
 
 def test_a_finished_cell_is_a_reference_for_its_own_type_only(lab):

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from daemon.core.display import Span
 from daemon.errors import InputError
 from daemon.pipelines.ozone.kind import LabValue
 from daemon.pipelines.ozone.store import export_concentrations, export_errors
@@ -202,7 +203,11 @@ def test_misses_and_concentrations_are_stored_with_their_inputs(tmp_path):
     for miss in misses:
         assert miss["time"] > EPOCH + 100 and miss["error"] == miss["estimate"] - miss["measured"]
         assert miss["estimate"] == pytest.approx(concentration(miss), abs=2)
-    assert len(list(export_concentrations(plant.history)[1])) == len(plant.pipeline.chart().lines["estimate"].x) == 20
+    assert (
+        len(list(export_concentrations(plant.history)[1]))
+        == len(plant.pipeline.charts(Span())()[0].lines["estimate"].x)
+        == 20
+    )
 
 
 @pytest.mark.parametrize(("early_s", "later_share"), [(0.5, 0.0), (0.5, 0.5), (0.5, 1.0), (0.1, 0.0)])

@@ -1,10 +1,17 @@
 import pytest
 
-from tests.daemon.sinks.web.plant import Site
+from tests.daemon.pipelines.battery.lab import Lab
+from tests.daemon.sinks.web.site import Site
 
 
 @pytest.fixture
-def site():
-    running = Site()
-    yield running
-    running.close()
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    lab.stop()
+
+
+@pytest.fixture
+def site(lab):
+    with Site(lab.start().engine, names=("Plant.example",)) as running:
+        yield running

@@ -1,22 +1,12 @@
-"""A made-up plant's status, behind the real server."""
+"""A made-up plant's status, for the metrics."""
 
-import asyncio
-import http.client
-import math
-import threading
 
-from config.schema import Config
-from config.service import Http
 from daemon.core.messages import Alarm, timestamp
-from daemon.core.sink import SinkPorts
 from daemon.core.sources import DeviceSummary
-from daemon.core.status import Chart, ChartLine, RecentEvent, Status
-from daemon.core.tasks import cancel
+from daemon.core.status import RecentEvent, Status
 from daemon.pipelines.battery.kind import BatteryStatus
 from daemon.pipelines.ozone.messages import ControlStatus, OzoneStatus
 from daemon.sinks.mqtt.status import BrokerStatus, OutboxStatus
-from daemon.sinks.web.sink import WebSink
-from tests.hil.rig import free_port, is_listening, wait_until
 
 NOW = 1_800_000_000.0
 MARKUP = '<img src=x onerror="document.title=1">'
@@ -58,31 +48,6 @@ def alarm(source, code, severity, acknowledged=False):
     group, name = source.split("/")
     fields = {"active": True, "since": timestamp(NOW), "message": f"{code} {MARKUP}"}
     return Alarm(group=group, name=name, code=code, severity=severity, acknowledged=acknowledged, **fields)
-
-
-def battery_chart(cycles=100):
-    ahead = [cycles + step for step in range(0, 50, 5)]
-    valid = [cycle for cycle in range(1, cycles + 1) if cycle != 50]
-    lines = {
-        role: ChartLine(ahead, [1.5 - fade * (cycle - cycles) for cycle in ahead])
-        for role, fade in (("forecast", 0.004), ("low", 0.006), ("high", 0.003))
-    }
-    lines["history"] = ChartLine(valid, [1.85 - 0.35 * cycle / cycles for cycle in valid])
-    return Chart(unit="Ah", by_time=False, lines=lines | {"invalid": ChartLine([50], [0.4])}, threshold=1.38)
-
-
-def ozone_chart():
-    times = [NOW - 600 + second for second in range(600)]
-    estimate = [None if 200 < second < 230 else 150 + 20 * math.sin(second / 60) for second in range(600)]
-    lines = {
-        role: ChartLine(times, [value and value + shift for value in estimate])
-        for role, shift in (("estimate", 0), ("low", -3), ("high", 3), ("measured", 1))
-    }
-    return Chart(unit="g/Nm3", by_time=True, lines=lines, marks=[(NOW - 99, "v2")])
-
-
-def chart(source):
-    return ozone_chart() if source.startswith("ozone/") else battery_chart()
 
 
 def status(cells=3):
@@ -150,47 +115,3 @@ def status(cells=3):
         },
         events=[RecentEvent(NOW - 99, "retrained", "ozone/gen1", MARKUP)],
     )
-
-
-class Site:
-    """Runs the server in a thread of its own. `status` and `chart` may be replaced at any time."""
-
-    def __init__(self):
-        self.status, self.chart = status(), chart
-        self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
-        self._thread.start()
-        self.port = free_port()
-        self.url = f"http://127.0.0.1:{self.port}/"
-        views = {"status": lambda: self.status, "chart": lambda source: self.chart(source)}
-        self.sink = WebSink(SinkPorts(**dict.fromkeys(SinkPorts._fields) | views))
-        self.sink.configure(Http(port=self.port), Config(site="plant1"))
-        self.start()
-
-    def start(self):
-        async def begin():
-            return asyncio.create_task(self.sink.run())
-
-        self._task = self.call(begin())
-        wait_until(lambda: is_listening(self.port))
-
-    def stop(self):
-        self.call(cancel(self._task))
-
-    def close(self):
-        self.stop()
-        self.loop.call_soon_threadsafe(self.loop.stop)
-        self._thread.join()
-        self.loop.close()
-
-    def call(self, coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result(30)
-
-    def request(self, path="/", method="GET", **headers):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
-        try:
-            connection.request(method, path, headers=headers)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
-        finally:
-            connection.close()

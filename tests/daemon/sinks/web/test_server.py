@@ -1,19 +1,21 @@
-import asyncio
+import gzip
 import re
+import select
 import shutil
 import socket
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import pytest
 from msgspec.structs import replace
 
-from daemon.core.sources import DeviceSummary
-from daemon.core.status import Chart, ChartLine
 from daemon.errors import InputError
 from daemon.pipelines.ozone.messages import ControlStatus
-from daemon.sinks.web import charts
-from tests.daemon.sinks.web import plant
+from daemon.sinks.web import connections
+from tests.daemon.sinks.web.site import Site
+from tests.hil.rig import wait_until
 
 ALERTS = Path(__file__).parents[4] / "docs" / "alerts.yml"
 MANUAL = ALERTS.with_name("monitoring.md")
@@ -22,13 +24,20 @@ needs_promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="promto
 
 @pytest.mark.parametrize(
     ("host", "code"),
-    [("localhost:8000", 200), ("[::1]", 200), ("example.org", 421), ("127.0.0.1.example.org", 421), ("a:b", 421)],
+    [
+        ("localhost:8000", 200),
+        ("[::1]", 200),
+        ("plant.example:8443", 200),
+        ("example.org", 421),
+        ("127.0.0.1.example.org", 421),
+        ("a:b", 421),
+    ],
 )
-def test_on_loopback_it_answers_to_local_names_only(site, host, code):
+def test_on_loopback_it_answers_to_local_and_listed_names_only(site, host, code):
     assert site.request("/", Host=host)[0] == site.request("/metrics", Host=host)[0] == code
 
 
-def test_it_is_read_only_and_serves_no_other_files(site):
+def test_it_serves_no_other_files(site):
     assert site.request("/", "POST")[0] == 405
     assert site.request("/server.py")[0] == site.request("/../status.py")[0] == 404
 
@@ -45,29 +54,51 @@ def test_a_port_in_use_is_named(site):
         site.call(site.sink.run())
 
 
-def test_other_work_goes_on_while_a_large_page_is_rendered(site):
-    order = []
-
-    def chart(source):
-        if source in ("batteries/weak", "ozone/gen1"):  # before and after the table of cells
-            order.append(source)
-            asyncio.get_running_loop().call_soon(order.append, "poll")
-
-    site.status, site.chart = plant.status(cells=1024), chart
-    assert site.request()[1].count('href="?cell=') == 1024
-    assert order[:3] == ["batteries/weak", "poll", "ozone/gen1"]
+def test_every_answer_forbids_what_comes_from_elsewhere_and_a_known_file_is_not_sent_again(site):
+    with urlopen(Request(site.url + "app.js", headers={"Accept-Encoding": "gzip"})) as response:
+        policy, tag = response.headers["Content-Security-Policy"], response.headers["ETag"]
+        assert b"import" in gzip.decompress(response.read())
+    assert "default-src 'none'" in policy and "unsafe" not in policy and "frame-ancestors 'self'" in policy
+    assert site.request("/app.js", If_None_Match=tag) == (304, "")
 
 
-def test_the_page_says_that_all_is_well_only_without_any_alarm(site):
-    warning = plant.alarm("batteries/weak", "near_end", "warning", acknowledged=True)
-    for healthy, alarms, is_well in ((True, [], True), (True, [warning], False), (False, [], False)):
-        site.status = replace(site.status, healthy=healthy, alarms=alarms)
-        assert ("Running normally" in site.request()[1]) == is_well
+def is_closed(client):
+    return bool(select.select([client], [], [], 0)[0])
 
 
-def test_it_needs_no_broker_and_no_pipeline(site):
-    site.status = replace(site.status, parts={DeviceSummary: []})
-    assert site.request()[0] == site.request("/metrics")[0] == 200
+def test_idle_connections_are_capped_and_make_way_for_a_reader(site):
+    with ExitStack() as stack:
+        idle = [stack.enter_context(socket.create_connection(("127.0.0.1", site.port))) for _ in range(300)]
+        assert site.request("/metrics")[0] == 200
+        wait_until(lambda: sum(not is_closed(client) for client in idle) <= connections.MOST_CONNECTIONS)
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HTTP/1.1\r\nHost: localhost\r\n"])
+def test_a_connection_that_asks_nothing_is_closed(lab, monkeypatch, sent):
+    monkeypatch.setattr(connections, "IDLE_S", 0.1)
+    with Site(lab.start().engine) as site, socket.create_connection(("127.0.0.1", site.port)) as client:
+        client.sendall(sent)
+        wait_until(lambda: is_closed(client))
+
+
+@pytest.mark.parametrize(
+    ("path", "code"),
+    [
+        ("list/nothing", 404),
+        ("list/batteries?page=99999999999999999999&sort=-__class__.x&show=x&q=%00", 200),
+        ("list/batteries?page=-1&sort=batteries.warnings", 200),
+        ("subject/batteries/nothing", 404),
+        ("subject/batteries/a/charts?from=9&to=1", 200),
+        ("subject/batteries/a/charts?from=nan", 400),
+        ("subject/batteries/a/concentrations.csv", 404),
+        ("subject/system/daemon/charts", 200),
+        ("subject/system/daemon/versions", 200),
+        ("log?before=soon", 400),
+        ("log?q='%22%25&source=x", 200),
+    ],
+)
+def test_an_address_as_anyone_might_type_it_gets_a_clear_answer(site, path, code):
+    assert site.request(f"/view/{path}")[0] == code
 
 
 def test_the_metrics_are_those_in_the_manual(site):
@@ -123,23 +154,3 @@ tests:
     - {{labels: '{{alertname="CellNearEndOfLife",battery="weak"}}', value: 1}}
 """)
     subprocess.run(["promtool", "test", "rules", tmp_path / "test.yml"], check=True)
-
-
-def test_a_line_is_broken_where_there_was_no_estimate():
-    assert charts.draw(plant.ozone_chart()).paths["estimate"].count("M") == 2
-
-
-def test_a_long_history_is_thinned_and_ends_on_its_newest_cycle():
-    chart = plant.battery_chart(cycles=20_001)
-    points = charts.draw(replace(chart, lines={"history": chart.lines["history"]})).paths["history"].split()
-    assert len(points) <= charts.MOST_POINTS
-    assert points[-1].startswith(f"{charts.RIGHT}.0,")
-
-
-@pytest.mark.parametrize("values", [[], [None], [0.0], [5.0, 5.0], [1e-300, None, 1e300]])
-def test_a_chart_copes_with_little_or_flat_data(values):
-    times = [plant.NOW + second for second in range(len(values))]
-    lines = dict.fromkeys(("estimate", "low", "high", "measured"), ChartLine(times, values))
-    drawing = charts.draw(Chart(unit=None, by_time=True, lines=lines))
-    assert (drawing is None) == (values in ([], [None]))
-    assert "nan" not in str(drawing)

@@ -1,0 +1,69 @@
+"""The stored history as rows, for `prognosd export` and the console's downloads."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from daemon.core.messages import timestamp
+from daemon.storage.database import quoted
+from daemon.storage.history import History
+
+# A header and its rows. A column named `wall` or `time` holds wall-clock seconds.
+Export = tuple[Sequence[str], Iterable[Sequence[Any]]]
+
+_TIME_COLUMNS = ("wall", "time")
+_FLAG_COLUMNS = ("valid", "in_range")
+
+
+class Selection(NamedTuple):
+    name: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+    def where(self, time: str, *names: str) -> tuple[str, list[object]]:
+        """An SQL clause and its parameters. `names` are the expressions that a row's owner goes by."""
+        is_named = " OR ".join(f"{each} = ?1" for each in names)
+        tests = zip(self, (f"({is_named})", f"{time} >= ?2", f"{time} <= ?3"), strict=True)
+        wanted = " AND ".join(
+            test if value is not None else f"?{at} IS NULL" for at, (value, test) in enumerate(tests, 1)
+        )
+        return f"WHERE {wanted}", list(self)
+
+
+EVERYTHING = Selection()
+Exporter = Callable[[History, Selection], Export]
+
+
+def export_alarms(history: History, chosen: Selection = EVERYTHING) -> Export:
+    columns = "wall", "group", "name", "code", "change", "severity", "message"
+    return _in_order(history, "alarms", columns, *chosen.where("wall", "name", """"group" || '/' || name"""))
+
+
+def export_events(history: History, chosen: Selection = EVERYTHING) -> Export:
+    where = chosen.where("wall", "source", "substr(source, instr(source, '/') + 1)")
+    return _in_order(history, "events", ("wall", "source", "kind", "message"), *where)
+
+
+LOGS: dict[str, Exporter] = {"alarms": export_alarms, "events": export_events}
+
+
+def presented(export: Export) -> tuple[list[str], Iterator[list[Any]]]:
+    """The stores keep times as seconds and flags as 0 or 1."""
+    header, stored = export
+    by_name: dict[str, Callable[[float], object]] = dict.fromkeys(_TIME_COLUMNS, timestamp)
+    by_name |= dict.fromkeys(_FLAG_COLUMNS, bool)
+    changes = [(column, by_name[name]) for column, name in enumerate(header) if name in by_name]
+
+    def rows() -> Iterator[list[Any]]:
+        for row in map(list, stored):
+            for column, change in changes:
+                if row[column] is not None:
+                    row[column] = change(row[column])
+            yield row
+
+    return ["time" if name in _TIME_COLUMNS else name for name in header], rows()
+
+
+def _in_order(history: History, table: str, columns: Sequence[str], where: str, params: list[object]) -> Export:
+    return columns, history.rows(
+        f"SELECT {', '.join(map(quoted, columns))} FROM {table} {where} ORDER BY rowid", params
+    )
