@@ -1,6 +1,7 @@
 """The cells and the references that a command was given, read and judged."""
 
 import argparse
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,7 +12,8 @@ from daemon.cli.output import note, progress
 from daemon.errors import InputError
 from daemon.files.cells import FoundCell, ReadOptions
 from daemon.files.thresholds import check_limit
-from models.cycles.history import CellHistory, judge
+from models.cycles.history import CellHistory, judge, judge_one
+from models.cycles.measurements import CellMeasurements
 from models.errors import ModelError
 from models.life.forecast import ForecastSettings
 from models.life.reference_set import ReferenceSet
@@ -28,12 +30,16 @@ class Batch:
     def __init__(self, args: argparse.Namespace, paths: Iterable[str]) -> None:
         self.settings = ForecastSettings(args.method, args.indicator, args.seed)
         self.limit, options = life_limit(args), read_options(args)
+        self._may_swap = not args.no_swaps
         self.problems: list[str] = []
         self.cells = self._judged(paths, options)
         self.references = self._references(args.reference, replace(options, join=False, either_sign=True))
         for name in args.features:
             if not any(name in each.history.measured.columns for each in self.cells if each.history is not None):
                 raise InputError(f"--features: no cell has numbers in a column {name!r}")
+
+    def judge(self, measured: CellMeasurements, until: float = math.inf) -> CellHistory:
+        return judge(measured, self.limit, until) if self._may_swap else judge_one(measured, self.limit).until(until)
 
     def exit_status(self) -> int:
         for problem in self.problems:
@@ -52,7 +58,7 @@ class Batch:
         if found.measured is None:
             return GivenCell(found, None)
         try:
-            check_limit(history := judge(found.measured, self.limit))
+            check_limit(history := self.judge(found.measured))
         except (InputError, ModelError) as error:
             return GivenCell(found._replace(problem=f"{found.label}: {error}"), None)
         return GivenCell(found, history)

@@ -10,7 +10,7 @@ from daemon.cli.battery.settings import add_reading_options, cells_in, read_opti
 from daemon.cli.output import note, print_rows, without_empty_columns, write_csv
 from daemon.errors import InputError
 from daemon.files.cells import FoundCell
-from models.cycles.history import CellHistory, judge_cells
+from models.cycles.history import CellHistory, judge_cells, judge_one
 from models.cycles.measurements import CurveTable
 
 _AGE_COLUMNS = {"cycles": "cycle", "days": "days", "hours": "hours", "Ah": "throughput_ah"}
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     problems = [each.problem for each in cells if each.problem]
     if len(cells) == len(problems) == 1:
         raise InputError(problems[0])
-    rows = [row for found in cells for row in _rows(found, args.curves, is_named=len(cells) > 1)]
+    rows = [row for found in cells for row in _rows(found, args, is_named=len(cells) > 1)]
     names = list(dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row))
     rows = [dict.fromkeys(names) | row for row in rows]
     if args.out:
@@ -47,17 +47,18 @@ def run(args: argparse.Namespace) -> int:
     return 2 if problems else 0
 
 
-def _rows(found: FoundCell, with_curves: bool, is_named: bool) -> Iterator[dict[str, object]]:
+def _rows(found: FoundCell, args: argparse.Namespace, is_named: bool) -> Iterator[dict[str, object]]:
     named: dict[str, object] = {"file": found.file, "cell": found.cell} if is_named else {}
     if found.measured is None:
         yield named | {"reason": found.problem}
         return
-    for number, history in enumerate(judge_cells(found.measured), 1):
+    histories = [judge_one(found.measured)] if args.no_swaps else judge_cells(found.measured)
+    for number, history in enumerate(histories, 1):
         renamed = {
             "cycle": _AGE_COLUMNS[history.age_unit],
             "capacity_ah": _CAPACITY_COLUMNS[history.measured.capacity_unit],
         }
-        curves = history.measured.curves if with_curves else None
+        curves = history.measured.curves if args.curves else None
         for at, row in enumerate(history.rows()):
             own = {renamed.get(name, name): value for name, value in row.items()}
             yield (named | own | {"cell_number": number} | _date(history, at) | (_curve(curves, at) if curves else {}))

@@ -1,6 +1,7 @@
 """`prognosd battery predict`."""
 
 import argparse
+from pathlib import Path
 from typing import NamedTuple
 
 from daemon.cli.battery.batch import Batch
@@ -9,7 +10,7 @@ from daemon.cli.options import positive
 from daemon.cli.output import note, print_rows, progress, without_empty_columns
 from daemon.files.cells import FoundCell
 from daemon.plots.battery import Panel, plot_cells
-from models.cycles.history import CellHistory, judge
+from models.cycles.history import CellHistory
 from models.life.alarms import among_batch
 from models.life.result import FIELDS, Forecast
 
@@ -48,12 +49,7 @@ def run(args: argparse.Namespace) -> int:
     batch = Batch(args, args.files)
     predictions = predict(batch, args.at)
     if args.plot:
-        panels = [
-            Panel(f"{found.part or found.name}: {result.reason or result.method}", history, [result])
-            for found, history, result in predictions
-            if history is not None and result
-        ]
-        plot_cells(args.plot, panels)
+        plot(args.plot, predictions)
     rows = [each.row() for each in predictions]
     if args.json:
         print_rows(rows, as_json=True)
@@ -68,11 +64,20 @@ def predict(batch: Batch, at: float | None) -> list[Prediction]:
         if whole is None or found.measured is None:
             predictions.append(Prediction(found))
             continue
-        history = whole if at is None else judge(found.measured, batch.limit, until=at)
+        history = whole if at is None else batch.judge(found.measured, until=at)
         same = whole if history is not whole and whole.is_same_cell(history) else None
         predictions.append(Prediction(found, history, batch.references.forecast(history, batch.settings, same)))
     compared = iter(among_batch([each.forecast for each in predictions if each.forecast]))
     return [each._replace(forecast=each.forecast and next(compared)) for each in predictions]
+
+
+def plot(path: Path, predictions: list[Prediction]) -> None:
+    panels = [
+        Panel(f"{found.part or found.name}: {result.reason or result.method}", history, [result])
+        for found, history, result in predictions
+        if history is not None and result
+    ]
+    plot_cells(path, panels)
 
 
 def _print_table(rows: list[dict[str, object]]) -> None:
@@ -85,6 +90,7 @@ def _print_table(rows: list[dict[str, object]]) -> None:
     for row in rows:
         name = row["cell"] or row["file"]
         if row["swapped_at"] is not None:
-            note(f"{name}: another cell is taken to begin at {row['swapped_at']:g}: {row['swap_evidence']}")
+            swap = f"another cell is taken to begin at {row['swapped_at']:g}: {row['swap_evidence']}"
+            note(f"{name}: {swap}. If it is the same cell, give --no-swaps")
         if row["basis"] and len(rows) <= _MOST_EXPLAINED:
             note(f"{name}: {row['basis']}")

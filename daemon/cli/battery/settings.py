@@ -26,6 +26,9 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
         help=f"name the columns of an unknown layout. Roles: {', '.join(get_args(NamedRole))}",
     )
     files.add_argument("--layouts", type=Path, metavar="FILE", help="more cyclers' layouts, as TOML")
+    files.add_argument(
+        "--no-swaps", action="store_true", help="take each record as one cell, whatever its capacity does"
+    )
     usual = CycleSettings()
     samples = parser.add_argument_group("for files of samples")
     samples.add_argument("--cutoff-v", type=positive, metavar="V", help="count charge down to this voltage")

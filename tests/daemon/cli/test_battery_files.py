@@ -149,3 +149,10 @@ def test_a_terminal_shows_progress_and_is_left_clean():
     shown = os.read(ours, 4096).decode()
     os.close(ours), os.close(theirs)
     assert "reading B0005.csv" in shown and shown.endswith("\r\x1b[K")
+
+
+def test_an_inferred_swap_can_be_undone(battery, tmp_path):
+    path = table(tmp_path / "cell.csv", [2 - 0.01 * n for n in range(70)] + [2 - 0.002 * n for n in range(30)])
+    (swapped,), (whole,) = (battery("predict", path, "--eol-ah", 1.2, *more)[1] for more in ([], ["--no-swaps"]))
+    assert (swapped["cycle"], swapped["swapped_at"], whole["cycle"], whole["swapped_at"]) == (30, 71, 100, None)
+    assert [row["cycle"] for row in battery("cycles", path, "--no-swaps")[1]] == list(range(1, 101))
