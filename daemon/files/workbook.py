@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from daemon.errors import InputError
 from daemon.files.layout import MAX_COLUMNS, MAX_PREAMBLE_LINES, Layout, find_layout
 from daemon.files.numbers import is_number
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 # A full sheet of 1,048,576 rows and 20 columns unpacks to about 0.8 GB.
 MAX_UNPACKED_BYTES = 1 << 30
@@ -55,8 +58,7 @@ def is_workbook(path: Path) -> bool:
 
 def read_sheets(path: Path) -> list[Sheet]:
     """The sheets that hold the largest table, in their order."""
-    if _magic(path) == _ZIP:
-        _check_packing(path)
+    _check_packing(path)
     if path.suffix.lower() in _NEWARE:
         return [_neware_records(path)]
     sheets = _tables_in(path)
@@ -65,6 +67,12 @@ def read_sheets(path: Path) -> list[Sheet]:
         sizes[sheet.layout.names] += sheet.size
     ((names, _),) = sizes.most_common(1)
     return [sheet for sheet in sheets if sheet.layout.names == names]
+
+
+def sheet_texts(path: Path) -> Iterator[str]:
+    """Every sheet, with tabs between its cells."""
+    _check_packing(path)
+    return (rows_text(each.iter_rows()) for each in _visible_sheets(path))
 
 
 def runs_of(sheets: Sequence[Sheet]) -> list[list[Sheet]]:
@@ -101,6 +109,8 @@ def _magic(path: Path) -> bytes:
 
 
 def _check_packing(path: Path) -> None:
+    if _magic(path) != _ZIP:
+        return
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
@@ -111,11 +121,9 @@ def _check_packing(path: Path) -> None:
         raise InputError(f"it unpacks to {unpacked >> 20:,} MiB, and its limit is {most >> 20:,} MiB; save it as CSV")
 
 
-def _tables_in(path: Path) -> list[Sheet]:
+def _visible_sheets(path: Path) -> list["CalamineSheet"]:
     import python_calamine as calamine
 
-    sheets: list[Sheet] = []
-    problem, previous = InputError("the workbook is empty"), None
     try:
         # From an open file, the library goes by the content and not by the name.
         with path.open("rb") as file, calamine.CalamineWorkbook.from_filelike(file) as workbook:
@@ -124,9 +132,16 @@ def _tables_in(path: Path) -> list[Sheet]:
             loaded = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     except calamine.CalamineError as error:
         raise InputError(f"it cannot be read as a workbook ({error})") from None
-    for each in filter(lambda each: each.height, loaded):
+    for each in loaded:
         if each.width > MAX_COLUMNS:
             raise InputError(f"sheet {each.name!r} has more than {MAX_COLUMNS:,} columns")
+    return [each for each in loaded if each.height]
+
+
+def _tables_in(path: Path) -> list[Sheet]:
+    sheets: list[Sheet] = []
+    problem, previous = InputError("the workbook is empty"), None
+    for each in _visible_sheets(path):
         size, first = each.height * each.width, next(each.iter_rows())
         try:
             if previous and len(first) == len(previous.layout.names) and _is_like(first, previous.layout):

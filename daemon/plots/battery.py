@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 MOST_PANELS = 12
 COLOURS = ("tab:blue", "tab:orange", "tab:green")
-_AGE_LABELS = {"cycles": "Cycle", "days": "Age (days)", "hours": "Age (hours)", "Ah": "Throughput (Ah)"}
+AGE_LABELS = {"cycles": "Cycle", "days": "Age (days)", "hours": "Age (hours)", "Ah": "Throughput (Ah)"}
 
 
 class Panel(NamedTuple):
@@ -34,12 +34,17 @@ def plot_cells(path: Path, panels: Sequence[Panel]) -> None:
             spare.set_axis_off()
 
 
+def capacity_range(history: CellHistory) -> tuple[float, float]:
+    """The plunge after the end of life would squeeze the rest."""
+    threshold = history.threshold or 1.0
+    best = history.trend.value.max(initial=1.02 * threshold)
+    return threshold - 0.3 * (best - threshold), best + 0.065 * (best - threshold)
+
+
 def _draw(axes: "Axes", panel: Panel) -> None:
     history, trend, unit = panel.history, panel.history.trend, panel.history.measured.capacity_unit
     threshold = history.threshold or 1.0
-    top = trend.value.max(initial=1.02 * threshold)
-    # The plunge after the end of life would squeeze the rest.
-    bottom = threshold - 0.3 * (top - threshold)
+    bottom, top = capacity_range(history)
     marker = "o" if history.is_sparse else ""
     axes.plot(trend.cycle, trend.value, color="black", linewidth=1, marker=marker, markersize=3, label="measured")
     if (left_out := ~history.valid).any():
@@ -55,7 +60,7 @@ def _draw(axes: "Axes", panel: Panel) -> None:
             threshold, color="tab:red", linestyle="--", linewidth=1, label=f"end of life, {threshold:.4g} {unit}"
         )
     axes.set(
-        xlabel=_AGE_LABELS[history.age_unit], ylabel=f"Capacity ({unit})", ylim=(bottom, top + 0.05 * (top - bottom))
+        xlabel=AGE_LABELS[history.age_unit], ylabel=f"Capacity ({unit})", ylim=(bottom, top)
     )
     axes.set_title(panel.title, fontsize=10)
     axes.legend(fontsize=8, loc="best")

@@ -11,6 +11,7 @@ from daemon.cli.output import add_json_option
 COMMANDS = {
     "cycles": "list the discharges in a file of samples",
     "predict": "forecast the remaining useful life of each cell",
+    "report": "write the forecasts as one HTML file, to mail or print",
     "backtest": "score forecasts on cells that have reached end of life",
     "paper": "repeat the GAAA-ELM paper's experiment on the NASA cells",
 }
