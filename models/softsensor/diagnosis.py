@@ -337,7 +337,8 @@ class Diagnoser:
             self._weighed_at = view.time
         inputs.weigh(view.time, view.inputs, value, power, self._wait_s())
         if not (inputs.suspicion or math.isnan(value)) and sensor.estimator:
-            inputs.trace(view.time, view.inputs, value, power)
+            if inputs.can_find_creep:
+                inputs.trace(view.time, view.inputs, value, power)
             if sensor.estimator.drift.calm == 0 and (yardstick := self._yardstick()):
                 inputs.find_creep(yardstick, self._wait_s())
             if self._disputed is not None:
@@ -397,7 +398,7 @@ class Diagnoser:
         before, model = self._model, self._sensor.learner.model
         assert model
         self._model = model
-        self._inputs.follow(model)
+        self._inputs.follow(model, self._sensor.learner.commissioning or model)
         if before and self._repeats.inputs:
             x = np.array(self._repeats.inputs)
             self._repeats.rebase(float(model.predict(x) - before.predict(x)))

@@ -13,7 +13,7 @@ from models.arrays import Floats
 from models.library.version import Arrays
 from models.softsensor.drift import STATE_SIZE, Drift, Outlook
 from models.softsensor.features import HISTORY_ROWS, Features, InputHistory, group_sizes, units_of_filters
-from models.softsensor.interval import AdaptiveInterval
+from models.softsensor.interval import AdaptiveInterval, LeadFactor
 from models.softsensor.model import TARGET, Lag, OzoneModel, Prediction
 from models.softsensor.ring import Ring
 from models.softsensor.stored import checked
@@ -66,8 +66,8 @@ class Estimator:
         self.interval = AdaptiveInterval(model.mae, model.half_width, self._least_error)
         self._outside = self.interval  # for estimates out of range, before their widening
         self._since_outside = math.inf
-        self._last_outputs, self._jitter = (0.0, 0.0), 0.3 * model.mae
-        self._checked_output = math.nan  # of the stored version, at the last reading
+        self.lead = LeadFactor()
+        self._checked = math.nan, math.nan  # the span of the stored version's output, over the latest readings
         self._gain_inside: float | None = None  # from before an excursion, until readings in range have come again
         self.drift, self._outlook = Drift(model.level, model.error), Outlook()
         self._features = Features.for_model(model)
@@ -116,21 +116,18 @@ class Estimator:
         row = np.array(x)
         return self._evaluate(history.push(model.confined(row)), float(model.widening(row)))
 
-    def leading(self, estimate: Estimate, lag: Lag) -> Estimate:
-        """An estimate of the present, which the analyser has yet to see. It has two errors that no reading shows."""
+    def leading(self, time: float, estimate: Estimate, lag: Lag) -> Estimate:
+        """An estimate of the present, which the analyser has yet to see."""
         value, low, high = estimate[:3]
-        (earlier, last), self._last_outputs = self._last_outputs, (self._last_outputs[1], estimate.stored)
-        # The transmitters' noise is smoothed away in the sample line. This follows the median of its second difference.
-        is_larger = abs(estimate.stored - 2 * last + earlier) > self._jitter
-        self._jitter = max(self._jitter * (1.03 if is_larger else 1 / 1.03), 0.05 * self.interval.error)
-        reach = self.interval.half_width
-        more = math.hypot(reach, min(self._jitter, 0.7 * reach)) - reach if lag.mixing else 0.0
+        more = (self.lead.factor - 1) * self.interval.half_width
         # A plant that is still moving is further on than the analyser shows.
         ahead = 0.0
         if self._rivals:
             moved = self.drift.ratio - self._checkpoints[0].gain
             ahead = math.copysign(min(abs(self.drift.slope()) * 2 * lag.total, abs(moved)), moved) * value
-        return Estimate(value, low - more + min(ahead, 0.0), high + more + max(ahead, 0.0), *estimate[3:])
+        low, high = low - more + min(ahead, 0.0), high + more + max(ahead, 0.0)
+        self.lead.add(time, lag.total, estimate.stored, low, high)
+        return Estimate(value, low, high, *estimate[3:])
 
     def bounds(self, value: float, stored: float, widening: float) -> tuple[float, float]:
         """The 90% interval of an estimate: the recent error, and all that may have happened to the plant since."""
@@ -143,7 +140,9 @@ class Estimator:
             _, spread, below, above = self._outlook
             size = abs(stored) if self.model.is_proportional else self.model.level
             # Away from where it was last checked, the model's own error is another one.
-            moved = min(abs(stored - self._checked_output) / (_OTHER_GROUND * self.model.level), 1.0)
+            moved = min(
+                max(self._checked[0] - stored, stored - self._checked[1]) / (_OTHER_GROUND * self.model.level), 1.0
+            )
             spread = math.hypot(spread, 2.3 * self.drift.passing * moved) if moved > 0 else spread
             reach, low, high = math.hypot(reach, spread * size), value - below * size, value + above * size
         if self._rivals and widening == 1:
@@ -293,7 +292,8 @@ class Estimator:
         self._rivals: tuple[float, ...] = ()  # gains that may be nearer the truth than the correction is
 
     def _follow_level(self, time: float, estimate: Estimate, value: float) -> None:
-        drift, model, self._checked_output = self.drift, self.model, estimate.stored
+        drift, model, stored, (low, high) = self.drift, self.model, estimate.stored, self._checked
+        self._checked = min(stored, low + 0.005 * (stored - low)), max(stored, high + 0.005 * (stored - high))
         if estimate.widening > 1:
             self._gain_inside = self._gain_inside or drift.ratio
         elif self._since_outside > BLOCK * 3:

@@ -102,7 +102,7 @@ class InputCheck:
         self._ranges = [(math.inf, -math.inf, math.inf)] * inputs  # the span of each, and what lies far outside it
         self.convicted: Suspicion | None = None
         self.pending: Suspicion | None = None  # an input that has jumped, until the plant has had time to answer
-        self.slowest_answer_s = 0.0
+        self.slowest_answer_s, self.can_find_creep = 0.0, False
         self.last: Sequence[float] | None = None
         self._frozen: Suspicion | None = None
         self._motions = [_Motion() for _ in range(inputs)]
@@ -114,7 +114,8 @@ class InputCheck:
     def suspicion(self) -> Suspicion | None:
         return self.convicted or self.pending
 
-    def follow(self, model: OzoneModel) -> None:
+    def follow(self, model: OzoneModel, commissioning: OzoneModel) -> None:
+        self.can_find_creep = commissioning.error < _PRECISE * commissioning.level
         reach = _FAR * model.span
         self._ranges = np.column_stack([model.span, model.low - reach, model.high + reach]).tolist()
 
@@ -167,8 +168,7 @@ class InputCheck:
 
     def find_creep(self, yardstick: Yardstick, wait_s: float) -> None:
         """The level has moved. See whether only one input did, while the analyser and the power went on as before."""
-        first = yardstick.before_steps[0] if yardstick.before_steps else yardstick.model
-        if self.suspicion or not yardstick.is_faithful or first.error > _PRECISE * first.level:
+        if self.suspicion or not yardstick.is_faithful:
             return
         for path in self._paths:
             rows = path.rows()

@@ -140,6 +140,8 @@ class OnlineLoop:
                     reading = reading._replace(doubt=Doubt.UNANSWERED)
                 elif not allowed.learning:
                     reading = reading._replace(doubt=Doubt.UNSOUND)
+            if reading.doubt is None and sample.time - reading.view.time <= sensor.lag.total / 4:
+                sensor.score_lead(reading.view, reading.value)
             self.judged = reading
         self.paused = sample.analyser_fault or (self.judged and self.judged.doubt) if allowed.learning else reason
         # Until the plant is first seen, the saved figures are the best that there is.

@@ -137,7 +137,7 @@ class SoftSensor:
             lagging = present
             if line.lag.total:
                 lagging = estimator.estimate(seen, self._seen)
-                present = estimator.leading(present, line.lag)
+                present = estimator.leading(time, present, line.lag)
         return present, View(time, seen, lagging, line.is_settled(time), seen_power if power == power else math.nan)
 
     def steady(self, x: Floats) -> Floats:
@@ -172,6 +172,11 @@ class SoftSensor:
         self._readings.add((view.time, value))
         if self.learning and self.settings.lag != 0:
             self._follow_lag()
+
+    def score_lead(self, view: View, value: float) -> None:
+        """For a sound reading, as soon as it comes."""
+        if self.estimator and view.estimate:
+            self.estimator.lead.score(view.estimate.stored, value)
 
     def take_back(self) -> bool:
         """The latest readings have proved unsound, as when they slid toward zero through the analyser's lag."""
