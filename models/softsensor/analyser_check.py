@@ -40,7 +40,7 @@ class RepeatGuard:
         self._expected = math.nan  # what the model said, and the inputs, when the value first came
         self._inputs: Sequence[float] = ()
         self._repeats = self._unanswered = self._outrun = 0
-        self._usual_repeats = 0.0
+        self._usual_repeats = self._longest_repeats = 0.0
         self._noisy = 0.0  # the share of recent readings that jumped to and fro with no cause
         self._slow = 0.0  # the share of recent readings that the plant had outrun long before the next one came
         self._frozen = False
@@ -54,6 +54,11 @@ class RepeatGuard:
     def is_noisy(self) -> bool:
         """Whether it changes with no cause, so that a run of repeats cannot be a steady plant."""
         return self._noisy > 0.25
+
+    @property
+    def _most_repeats(self) -> float:
+        """That chance explains. A log on change, or a coarse display, repeats itself for long."""
+        return 6 + 5 * self._longest_repeats
 
     def judge(self, value: float, inputs: Sequence[float], expected: float, tolerance: float) -> Doubt | None:
         """`expected` is the stored model's value, or NaN while there is no model."""
@@ -71,8 +76,8 @@ class RepeatGuard:
             moved, plainly = move > slack, move > 2 * slack + tolerance
         self._unanswered = self._unanswered + 1 if plainly else 0
         if self._repeats > 10 + 3 * self._usual_repeats:
-            self._frozen |= self._unanswered > 5 or (self.is_noisy and self._repeats > 30)
-        self._frozen |= self.is_noisy and self._repeats > 6 + 40 * self._usual_repeats
+            self._frozen |= self._unanswered > 5
+        self._frozen |= self.is_noisy and self._repeats > self._most_repeats
         if self._frozen:
             return Doubt.FROZEN
         self._outrun += moved
@@ -97,6 +102,7 @@ class RepeatGuard:
                 self._noisy += 0.03 * (jumped - self._noisy)
             # One long freeze must not become the usual, but an analyser that is always slow soon does.
             self._usual_repeats += 0.3 * (min(self._repeats, 10 + 3 * self._usual_repeats) - self._usual_repeats)
+            self._longest_repeats = max(0.99 * self._longest_repeats, min(self._repeats, self._most_repeats))
             self._slow += 0.2 * ((3 * self._outrun > self._repeats) - self._slow)
             self._change = change
         self._value, self._inputs, self._expected = value, inputs, expected

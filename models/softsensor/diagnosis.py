@@ -263,7 +263,7 @@ class Diagnoser:
             return True
         if power is not None and power < _UNPOWERED * self._usual_power:
             if sample.measured_at != self._read_at and measured is not None:
-                is_late = not self.is_stopped or sample.time - self._stopped_at > 2 * self._wait_s()
+                is_late = not self.is_stopped or sample.time - self._stopped_at > 2 * self.wait_s()
                 is_alive = (
                     measured > self._believed / 2 and is_late and (self.is_power_wrong or measured != self._believed)
                 )
@@ -290,7 +290,7 @@ class Diagnoser:
     def _has_collapsed(self) -> bool:
         """A zeroing analyser soon comes back, and shows zero rather than a steady fraction of the output."""
         low = self._low
-        if self._time - self._low_since < self._wait_s() or len(low) < _SOUND_READINGS:
+        if self._time - self._low_since < self.wait_s() or len(low) < _SOUND_READINGS:
             return self._outlasts_zeroing(self._low_since)
         return self.is_collapsed or self._outlasts_zeroing(self._low_since) or (min(low) > _ZERO and low[-1] >= low[0])
 
@@ -315,7 +315,7 @@ class Diagnoser:
     def _follow_warm_up(self, warm_up: WarmUp, view: View, value: float) -> None:
         estimator = self._sensor.estimator
         # After a brief stop, the sample line may still hold the gas from before it.
-        if not (estimator and view.estimate) or view.time < self._stopped_at + self._wait_s():
+        if not (estimator and view.estimate) or view.time < self._stopped_at + self.wait_s():
             return
         if not warm_up.gain:
             warm_up.gain, warm_up.error = estimator.gain, estimator.error
@@ -335,12 +335,13 @@ class Diagnoser:
         power, was_convicted = math.nan if view.power in view.inputs else view.power, inputs.convicted
         if not math.isnan(value):
             self._weighed_at = view.time
-        inputs.weigh(view.time, view.inputs, value, power, self._wait_s())
+        inputs.is_lag_known = sensor.is_lag_known
+        inputs.weigh(view.time, view.inputs, value, power, self.wait_s())
         if not (inputs.suspicion or math.isnan(value)) and sensor.estimator:
             if inputs.can_find_creep:
                 inputs.trace(view.time, view.inputs, value, power)
             if sensor.estimator.drift.calm == 0 and (yardstick := self._yardstick()):
-                inputs.find_creep(yardstick, self._wait_s())
+                inputs.find_creep(yardstick, self.wait_s())
             if self._disputed is not None:
                 self._disputed.append(value / max(self._expected(view), 1e-30) - 1)
                 if len(self._disputed) == _SOUND_READINGS and abs(median(self._disputed)) < _BORNE_OUT:
@@ -377,7 +378,7 @@ class Diagnoser:
         estimator = self._sensor.estimator
         return view.estimate.stored * estimator.gain if estimator and view.estimate else math.nan
 
-    def _wait_s(self) -> float:
+    def wait_s(self) -> float:
         """In which the analyser will have answered a move."""
         lag = self._sensor.lag
         if self._sensor.is_lag_known:

@@ -102,7 +102,8 @@ class InputCheck:
         self._ranges = [(math.inf, -math.inf, math.inf)] * inputs  # the span of each, and what lies far outside it
         self.convicted: Suspicion | None = None
         self.pending: Suspicion | None = None  # an input that has jumped, until the plant has had time to answer
-        self.slowest_answer_s, self.can_find_creep = 0.0, False
+        self.slowest_answer_s = 0.0
+        self.can_find_creep = self.is_lag_known = False
         self.last: Sequence[float] | None = None
         self._frozen: Suspicion | None = None
         self._motions = [_Motion() for _ in range(inputs)]
@@ -260,6 +261,10 @@ class InputCheck:
         if len(answers) > 1 and answers[1] is not None and answers[1] > _ANSWERED:
             is_unmoved, case.run = False, 0
         is_belied = (case.is_gross and is_unmoved) or case.run >= _READINGS
+        # The power answers at once. With the lag unknown, readings are out of step until the analyser has answered too.
+        is_early = not self.is_lag_known and waited < wait_s and abs(answers[0] or 0) <= _ANSWERED
+        if is_early and not case.agreements:
+            return
         if case.agreements >= _READINGS or (shares and max(shares) > _ANSWERED and not (is_belied or case.run)):
             self.pending = None
         elif waited >= wait_s and (is_belied or (shares and max(shares) < _UNANSWERED and not case.agreements)):

@@ -320,6 +320,8 @@ class SoftSensor:
             return
         if abs(lag.total - self.lag.total) > 0.3 * lag.total:
             self.learner.forget()
+            if self.monitor:
+                self.monitor.start_afresh()
             if self.estimator:
                 self.estimator.forget()
         self._line = self._line.with_lag(lag, np.insert(trace := self._trace.rows(), trace.shape[1], self._power, 1))

@@ -87,7 +87,9 @@ class SensorAlarms:
             reporter.check(_COLLAPSE, f"the analyser shows under a quarter of the expected output: {advice}")
         elif loss.value is not None and (reporter.alarm(OUTPUT_LOSS) or not loop.diagnoser.may_be_warming):
             problem = f"output is {loss.value:.0%} below commissioning, past the {limit:.0%} limit"
-            reporter.check_limit(OUTPUT_LOSS, loss.value, limit, limit / 2, f"{problem}: {advice}")
+            # With the lag unknown, a step of the inputs looks like a loss until the analyser answers it.
+            rule = OUTPUT_LOSS._replace(raise_after_s=0 if loop.sensor.is_lag_known else loop.diagnoser.wait_s())
+            reporter.check_limit(rule, loss.value, limit, limit / 2, f"{problem}: {advice}")
         else:
             self._cannot_tell(OUTPUT_LOSS)
         if loss.lasting:

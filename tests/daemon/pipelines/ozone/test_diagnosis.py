@@ -253,3 +253,15 @@ def test_an_offline_instrument_raises_its_own_alarm_alone_and_its_figures_become
     last = plant.messages[-1]
     assert plant.raised() == {"offline"}
     assert {last.estimate, last.measured, last.power, last.loss, last.extra_power, plant.status().loss} == {None}
+
+
+def test_an_analyser_that_is_passed_on_only_when_it_changes_is_not_frozen(tmp_path):
+    plant, shown = running(tmp_path, poll_s=60), [0.0]
+
+    def on_change(value):
+        shown[0] = value if abs(value - shown[0]) > 2 * NOISE else shown[0]
+        return shown[0]
+
+    plant.reading = on_change
+    plant.run(100)
+    assert {each.plant_state for each in plant.run(500)} == {"running_well"}
