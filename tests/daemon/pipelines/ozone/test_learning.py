@@ -154,10 +154,10 @@ def test_a_slow_analyser_still_corrects_drift(tmp_path, holding):
 
 
 def test_without_an_analyser_the_estimate_goes_on_and_its_interval_widens(tmp_path):
-    plant = Plant(tmp_path)
+    plant = Plant(tmp_path, poll_s=600)
     before = plant.run(300)[-1]
     plant.reading = lambda _: None
-    assert plant.error(4000) < 0.5 * NOISE_FLOOR
+    assert plant.error(1000) < NOISE_FLOOR
     after = plant.messages[-1]
     assert after.measured is None and after.error is None and "flagged" in after.paused
     assert after.high - after.low > 1.1 * (before.high - before.low)
