@@ -23,6 +23,7 @@ NOT_READ = "the inputs have not been read yet"
 # In smoothing times without a reading: when the analyser counts as away, and when the soft sensor, which follows the
 # trend and takes laboratory values, knows the level better than the trim.
 _AWAY, _TRIM_LIFE = 3.0, 10.0
+_ZERO = 0.03  # of the usual concentration
 _WITHOUT_ANALYSER = PlantState.ANALYSER_ZEROING, PlantState.ANALYSER_WRONG
 
 
@@ -32,6 +33,7 @@ class Adviser:
         self._control, self._live, self._setpoints = section.control, live, setpoints
         self.trim = Trim(self._control.period_s, self._control.max_departure)
         self.blindness: str | None = None  # why the analyser cannot close the loop
+        self.reads_far_too_low = False  # and yet not zero, so that another loop would chase it
         self._power_input = next((name for name, point in section.inputs.items() if point == section.power), None)
         self._filter: InputFilter | None = None
         self._followed: OzoneModel | None = None
@@ -163,6 +165,8 @@ class Adviser:
             self.blindness = f"the analyser gives no usable reading: {sample.analyser_fault or reason}"
         elif sample.time - self._reading_mono > _AWAY * self.trim.smoothing_s:
             self.blindness = "waiting for analyser readings"
+        least = _ZERO * self._model.level if self._model else math.inf
+        self.reads_far_too_low = is_in_doubt and not suspect and (sample.measured or 0.0) > least
         if state is PlantState.OFF:
             self.trim.restart()
         elif self.blindness and not was_blind:

@@ -191,7 +191,7 @@ class Controller:
         if fault := next(filter(None, faults), None):
             return Cue.FAULT, fault
         if adviser.blindness:
-            return Cue.NO_FEEDBACK, adviser.blindness
+            return Cue.DEPARTED if adviser.reads_far_too_low else Cue.NO_FEEDBACK, adviser.blindness
         if adviser.trim.has_departed:
             return Cue.DEPARTED, adviser.misgiving
         if not (adviser.trim.is_ready or self._handover.phase in STEERING):
@@ -220,7 +220,9 @@ class Controller:
         if phase is Phase.STEPPING_DOWN and over:
             self._move(self._planner.step_down(over), now)
         elif phase in STEERING and plan:
-            uncertainty = 0.0 if over else self._adviser.trim.uncertainty
+            # A bound does not rest on the analyser, so its noise is no excuse for standing above one.
+            is_past_bound = plan.shortfall and plan.response.ozone_at(plan.present) > plan.aim
+            uncertainty = 0.0 if is_past_bound else self._adviser.trim.uncertainty
             box = plan.low, plan.high
             self._move(
                 self._stepper.next_setpoints(plan.response, plan.aim, plan.present, plan.setpoints, box, uncertainty),

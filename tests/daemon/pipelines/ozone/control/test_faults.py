@@ -82,6 +82,14 @@ def test_a_leak_is_made_up_for_by_the_loss_limit_and_the_plc_is_not_left_to_chas
     assert "control_held" in loop.alarms
 
 
+def test_a_collapse_is_not_left_to_the_plc_either(tmp_path):
+    loop = in_control(tmp_path, poll_s=4)
+    strike(loop, "collapse", 500)
+    loop.run(480)
+    assert (loop.advice.phase, loop.advice.setpoints) == ("distrusting", None)
+    assert loop.run(200).max() < 1.05 * 150 and loop.advice.phase == "controlling"
+
+
 @pytest.mark.parametrize("witness", ["operator", "laboratory"])
 def test_a_greater_loss_is_made_up_for_once_someone_bears_it_out(tmp_path, witness):
     loop = in_control(tmp_path, poll_s=4, target=135)
