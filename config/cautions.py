@@ -31,6 +31,8 @@ def link_cautions(name: str, link: Link) -> Iterator[str]:
     line = link.endpoint.carrier
     if isinstance(line, SerialLine) and re.fullmatch(r"/dev/tty(USB|ACM)\d+", line.path):
         yield f"links.{name}.url: {line.path} can change when an adapter reconnects; use its name in /dev/serial/by-id/"
+    if link.security == "none" and link.username:
+        yield f'links.{name}.security: with "none", anyone on the network may be able to read the password'
     if link.endpoint.protocol != "tcp" and (idle := sorted(set(link.tolerate) - {"unit-id"})):
         yield f"links.{name}.tolerate: {idle[0]} concerns the header of Modbus TCP, and changes nothing on this link"
 

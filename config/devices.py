@@ -7,9 +7,10 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta
 from msgspec.structs import force_setattr
 
-from config.base import Name, Section
-from config.endpoint import Endpoint, parse_url
-from config.errors import suggestion
+from config.base import FilePath, Name, Section
+from config.endpoint import Endpoint, TcpAddress, parse_url
+from config.errors import shown, suggestion
+from config.service import BrokerAccess, Tls
 
 Table = Literal["holding", "input", "coil", "discrete"]
 Order = Literal["ABCD", "CDAB", "BADC", "DCBA"]
@@ -39,6 +40,11 @@ STRUCT_CODES: dict[PointType, str] = {
     "bcd32": "I",
     "sign_magnitude16": "H",
 }
+PERIODS_TO_STALE = 3
+_NODE_ID = re.compile(
+    r"(ns=[0-9]{1,4};|nsu=[^;]+;)?(i=[0-9]{1,9}|i=[0-3][0-9]{9}|s=.+|g=(?i:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+    r"|b=[A-Za-z0-9+/]+=*)"
+)
 _TABLE_OF_DIGIT: dict[str, Table] = {"0": "coil", "1": "discrete", "3": "input", "4": "holding"}
 
 
@@ -52,6 +58,20 @@ class Link(Section, frozen=True, kw_only=True):
     reply_gap_s: Annotated[float, Meta(ge=0.001, le=60)] | None = None
     retry_s: Annotated[float, Meta(ge=0.01, le=3600)] = 0.5
     retry_max_s: Annotated[float, Meta(ge=0.01, le=3600)] = 10.0
+    # MQTT and OPC UA.
+    username: Text | None = None
+    password_file: FilePath | None = None
+    password_credential: Name | None = None
+    # MQTT.
+    version: Literal["5", "3.1.1"] = "5"
+    client_id: Text | None = None
+    tls: Tls | None = None
+    # OPC UA. The loader puts `pki_dir` under the state folder, unless it is given.
+    security: Literal["sign-and-encrypt", "none"] = "sign-and-encrypt"
+    server_cert_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    pki_dir: FilePath | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -60,6 +80,23 @@ class Link(Section, frozen=True, kw_only=True):
             raise ValueError(f"url: {error}") from None
         if self.retry_max_s < self.retry_s:
             raise ValueError("retry_max_s: must not be less than retry_s")
+        if self.password_file and self.password_credential:
+            raise ValueError("password_credential: set this or password_file, not both")
+        if (self.password_file or self.password_credential) and not self.username:
+            raise ValueError("username: a password needs one")
+        if bool(self.cert_file) != bool(self.key_file):
+            raise ValueError(f"{'key_file' if self.cert_file else 'cert_file'}: cert_file and key_file go together")
+        if self.security == "none" and (self.server_cert_file or self.cert_file):
+            raise ValueError('security: "none" checks no certificate, so leave out either it or the certificates')
+
+    def broker_access(self) -> BrokerAccess:
+        address = self.endpoint.carrier
+        assert isinstance(address, TcpAddress)
+        shared = ("version", "client_id", "username", "password_file", "password_credential")
+        tls = self.tls or (Tls() if self.url.lower().startswith("mqtts:") else None)
+        return BrokerAccess(
+            host=address.host, port=address.port, tls=tls, **{key: getattr(self, key) for key in shared}
+        )
 
     @property
     def endpoint(self) -> Endpoint:
@@ -78,6 +115,13 @@ class Point(Section, frozen=True, kw_only=True):
     query: Text | None = None
     field: Annotated[int, Meta(ge=0, le=999)] | None = None
     pattern: Text | None = None
+    # Where an OPC UA server keeps it.
+    node: Annotated[str, Meta(max_length=4096)] | None = None
+    # Where it is published on MQTT. With `time_path` true, the sender's time is looked for under the usual names.
+    topic: Annotated[str, Meta(min_length=1, max_length=1024)] | None = None
+    path: Text | None = None
+    time_path: Text | bool = True
+    max_age_s: Interval | None = None
     # From the raw number to the value, in this order.
     invalid: tuple[int | float, ...] = ()
     bit: BitNumber | None = None
@@ -100,6 +144,9 @@ class Point(Section, frozen=True, kw_only=True):
             raise ValueError("range: must be [low, high], with low under high")
         if self.bits and (self.bit is not None or self.bits[0] > self.bits[1]):
             raise ValueError("bits: must be [lowest, highest], in place of `bit`")
+        _check_node("node", self.node)
+        if self.topic and (not self.topic.isprintable() or {"+", "#"} & set(self.topic) or "$share/" in self.topic):
+            raise ValueError("topic: must be one whole topic, with no +, #, $share or control character")
         if self.enron and self.width != 2:
             raise ValueError(f"enron: is for 32-bit types, not {self.type}")
         if self.address is None:
@@ -194,9 +241,12 @@ class Device(Section, frozen=True, kw_only=True):
     separator: Text = ","
     fields: Annotated[int, Meta(ge=1, le=1000)] | None = None
     checksum: Literal["sum"] | None = None
+    # OPC UA: where a probe starts to list nodes.
+    browse_from: Annotated[str, Meta(max_length=4096)] | None = None
     points: dict[Name, Point] = {}
 
     def __post_init__(self) -> None:
+        _check_node("browse_from", self.browse_from)
         if self.counter and self.counter not in self.points:
             raise ValueError(f"counter: no point {self.counter!r}{suggestion(self.counter, self.points)}")
         for name, point in self.points.items():
@@ -226,8 +276,17 @@ class Device(Section, frozen=True, kw_only=True):
 
     @property
     def pushes(self) -> bool:
-        """Whether it is a text instrument that sends lines without being asked."""
+        """Whether it sends its values without being asked."""
         return all(point.address is None and point.query is None for point in self.points.values())
+
+    def valid_for_s(self, link: Link) -> float:
+        """How long a reading can be believed. One poll may be skipped, and the next may take all of its timeout."""
+        return PERIODS_TO_STALE * self.period_s + link.timeout_s
+
+
+def _check_node(key: str, node: str | None) -> None:
+    if node is not None and not _NODE_ID.fullmatch(node):
+        raise ValueError(f'{key}: must be a node id, such as "ns=2;s=Flow" or "ns=3;i=1001", not {shown(node)}')
 
 
 def locate_reference(reference: int) -> tuple[Table, int] | None:

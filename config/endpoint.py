@@ -6,11 +6,12 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from config.errors import suggestion
 
-WireProtocol = Literal["tcp", "rtu", "ascii", "text"]
+WireProtocol = Literal["tcp", "rtu", "ascii", "text", "mqtt", "opcua"]
 
 _ON_SERIAL: dict[str, WireProtocol] = {"rtu": "rtu", "ascii": "ascii", "serial": "text"}
 _ON_TCP: dict[str, WireProtocol] = {"tcp": "tcp", "rtu+tcp": "rtu", "ascii+tcp": "ascii", "serial+tcp": "text"}
-_MODBUS_PORT = 502
+_ON_TCP |= {"mqtt": "mqtt", "mqtts": "mqtt", "opc.tcp": "opcua"}
+_USUAL_PORTS = {"tcp": 502, "mqtt": 1883, "mqtts": 8883, "opc.tcp": 4840}
 
 
 class TcpAddress(NamedTuple):
@@ -54,14 +55,17 @@ def parse_url(url: str) -> Endpoint:
 
 
 def _tcp_address(parts: SplitResult) -> TcpAddress:
-    if not parts.hostname or parts.path.strip("/") or parts.query or parts.fragment or "@" in parts.netloc:
+    if "@" in parts.netloc:
+        raise ValueError(f"must be {parts.scheme}://HOST:PORT, with no login in it")
+    has_path = parts.path.strip("/") and parts.scheme != "opc.tcp"  # an OPC UA endpoint may have one
+    if not parts.hostname or has_path or parts.query or parts.fragment:
         raise ValueError(f"must be {parts.scheme}://HOST:PORT")
     try:
         port = parts.port
     except ValueError:
         port = 0
-    if port is None and parts.scheme == "tcp":
-        port = _MODBUS_PORT
+    if port is None:
+        port = _USUAL_PORTS.get(parts.scheme)
     if not port:
         raise ValueError("needs a port from 1 to 65535")
     return TcpAddress(parts.hostname, port)

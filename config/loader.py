@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import force_setattr
+
 from config.base import Section
 from config.convert import convert, parts, rule_error, title
 from config.devices import Device, Point
 from config.document import Document, read_document
 from config.endpoint import SerialLine
 from config.errors import ConfigError, Key, key_error, shown, suggestion
+from config.protocols import refuse_foreign_keys
 from config.schema import Config, named_sections
 from config.shorthand import expand
 
@@ -43,6 +46,10 @@ def build_config(document: Document, folder: Path, schema: type[Config] = Config
         elif mark == "path" and text:
             _replace(document, key, str(folder / text))
     config = convert(document, schema)
+    for name, link in config.links.items():
+        refuse_foreign_keys(link, link.endpoint.protocol, ("links", name))
+        if link.endpoint.protocol == "opcua" and not link.pki_dir:
+            force_setattr(link, "pki_dir", str(Path(config.state_dir, "opcua")))
     _check_serial_ports(config)
     _check_libraries(config)
     for name, device in config.devices.items():
@@ -92,15 +99,21 @@ def _check_device(config: Config, device: Device, key: Key) -> None:
         raise key_error((*key, "link"), f"no link {shown(device.link)}{suggestion(device.link, config.links)}")
     if not device.points:
         raise key_error((*key, "points"), "a device needs points, or a profile that has them")
-    is_text = config.links[device.link].endpoint.protocol == "text"
+    protocol = config.links[device.link].endpoint.protocol
+    refuse_foreign_keys(device, protocol, key)
     for name, point in device.points.items():
-        if cause := _text_point_fault(point, device) if is_text else _modbus_point_fault(point, device):
+        refuse_foreign_keys(point, protocol, (*key, "points", name))
+        if cause := _text_point_fault(point, device) if protocol == "text" else _place_fault(point, device, protocol):
             raise key_error((*key, "points", name), cause)
-    if device.pushes and sum(other.link == device.link for other in config.devices.values()) > 1:
+    if protocol == "text" and device.pushes and sum(other.link == device.link for other in config.devices.values()) > 1:
         raise key_error((*key, "link"), "an instrument that pushes lines needs a link to itself")
 
 
-def _modbus_point_fault(point: Point, device: Device) -> str | None:
+def _place_fault(point: Point, device: Device, protocol: str) -> str | None:
+    if protocol == "mqtt":
+        return None if point.topic else f"needs a `topic`, as link {device.link} speaks MQTT"
+    if protocol == "opcua":
+        return None if point.node else f"needs a `node`, as link {device.link} speaks OPC UA"
     if point.address is None:
         return f"needs an `address`, as link {device.link} speaks Modbus; text needs serial:// or serial+tcp://"
     return None

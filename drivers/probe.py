@@ -34,6 +34,9 @@ HINTS = {
     "four bytes for each address": "it keeps 32 bits at each address: set enron = true, and use 32-bit types",
     "is not BCD": "check `order`, and that the register really holds BCD",
     "its exponent": 'a point that holds an exponent usually needs type = "int16"',
+    "BadNodeIdUnknown": "copy the node's id from the list of nodes",
+    "has come on": "check the topic's spelling and the broker's ACL, and that period_s is the sender's interval",
+    "message's own time": "check both clocks and time zones; time_path = false ignores the sender's time",
     "no line end": "check the baud rate, and that the instrument ends its replies with CR or LF",
     "more lines came": "the instrument pushes lines or gives several for a query; for pushed lines, leave out `query`",
     "is not a number": "pick the number out of the reply with `field` or `pattern`",
@@ -103,6 +106,8 @@ def _other_codings(data: bytes, point: Point) -> Iterator[str]:
 
 
 def _source(point: Point) -> str:
+    if point.node or point.topic:
+        return " ".join(filter(None, [point.node, point.topic, point.path]))
     if point.address is None:
         return " ".join(filter(None, [point.query, "" if point.field is None else f"field {point.field}"])) or "line"
     if point.table in BIT_TABLES:

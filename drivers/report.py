@@ -18,6 +18,15 @@ class PointReport(msgspec.Struct, kw_only=True):
     orders: dict[str, float | None]  # the scaled value in each byte order
 
 
+class NodeReport(msgspec.Struct, kw_only=True):
+    """Something that the server offers. A folder has neither a value nor a fault."""
+
+    node: str
+    path: str
+    value: float | None = None
+    fault: str | None = None
+
+
 class ProbeReport(msgspec.Struct, kw_only=True):
     device: str
     link: str
@@ -28,6 +37,7 @@ class ProbeReport(msgspec.Struct, kw_only=True):
     latency_s: float | None = None
     exchanges: list[Exchange] = []
     points: list[PointReport] = []
+    nodes: list[NodeReport] = []
     hints: list[str] = []
 
 

@@ -16,6 +16,8 @@ SOURCES = {
     "rtu": "drivers.poller:LinkPoller",
     "ascii": "drivers.poller:LinkPoller",
     "text": "drivers.poller:LinkPoller",
+    "mqtt": "drivers.mqtt.source:MqttSource",
+    "opcua": "drivers.opcua.source:OpcUaSource",
 }
 
 
@@ -46,5 +48,6 @@ class Source(Protocol):
 def source_for(
     name: str, link: Link, devices: Mapping[str, Device], listener: Listener, writable: frozenset[str] = frozenset()
 ) -> Source:
+    """Raises ConfigError where a file or an extra that the link needs is missing. Nothing is opened yet."""
     kind: Callable[..., Source] = pkgutil.resolve_name(SOURCES[link.endpoint.protocol])
     return kind(name, link, devices, listener, writable)

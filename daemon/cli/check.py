@@ -5,9 +5,12 @@ import argparse
 import msgspec
 
 from config.cautions import cautions
+from config.protocols import POLLED
+from config.schema import Config
 from config.service import Mqtt
 from daemon.cli.options import add_config_option
 from daemon.cli.output import add_json_option, cell_text, print_record
+from daemon.core.clock import Clock
 from daemon.core.pipeline import writable_points
 from daemon.registry import load_config, pipeline_kinds
 
@@ -21,6 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
     _check_broker_files(config.mqtt)
+    _check_links(config)
     if config.modbus_server:
         from daemon.sinks.modbus.registers import RegisterMap
 
@@ -43,6 +47,16 @@ def run(args: argparse.Namespace) -> int:
     for hint in hints:
         print(f"hint: {cell_text(hint)}")
     return 0
+
+
+def _check_links(config: Config) -> None:
+    """A source reads its files and looks for its extra when it is made, and opens nothing until it runs."""
+    for name, link in config.links.items():
+        if link.endpoint.protocol not in POLLED:
+            from drivers.source import Listener, source_for
+
+            listener = Listener(Clock().now, lambda _: None, lambda *_: None)
+            source_for(name, msgspec.structs.replace(link, password_credential=None), {}, listener)
 
 
 def _check_broker_files(settings: Mqtt) -> None:

@@ -13,7 +13,7 @@ from daemon.cli.output import add_json_option, cell_text, print_rows
 from daemon.core.clock import Clock
 from daemon.core.local import NotRunning, ProbeRequest, ask
 from daemon.errors import InputError
-from drivers.report import PointReport, ProbeReport, settings_digest
+from drivers.report import NodeReport, PointReport, ProbeReport, settings_digest
 from drivers.source import Listener, Source, source_for
 
 DAEMON_TIMEOUT_S = 120.0  # a probe waits its turn, and may take many requests on a slow line
@@ -59,9 +59,11 @@ async def _probe_all(config: Config, names: list[str]) -> list[ProbeReport]:
 async def _probe(config: Config, name: str, source: Source) -> ProbeReport:
     """Through the daemon where it polls the device: it holds a serial port, and many servers take only one client."""
     link = config.links[config.devices[name].link]
-    # A serial port is locked, and Modbus TCP keeps its clients apart. A plain converter would mix our replies with the
-    # daemon's.
-    harmless_beside_daemon = link.endpoint.protocol == "tcp" or isinstance(link.endpoint.carrier, SerialLine)
+    # A serial port is locked, and a server keeps its clients apart, unless they share an id. A plain converter would
+    # mix our replies with the daemon's.
+    harmless_beside_daemon = isinstance(link.endpoint.carrier, SerialLine) or (
+        link.endpoint.protocol in ("tcp", "opcua", "mqtt") and not link.client_id
+    )
     try:
         report = await asyncio.to_thread(ask, Path(config.state_dir), ProbeRequest(name), ProbeReport, DAEMON_TIMEOUT_S)
     except NotRunning:
@@ -93,6 +95,9 @@ def _print_report(report: ProbeReport) -> None:
     rows = [_point_row(point) for point in report.points]
     used = [column for column in rows[0] if any(row[column] for row in rows)] if rows else []
     print_rows([{column: row[column] for column in used} for row in rows], as_json=False)
+    if report.nodes:
+        print("The server's nodes:")
+        print_rows([_node_row(node) for node in report.nodes], as_json=False)
     for hint in report.hints:
         print(f"hint: {cell_text(hint)}")
 
@@ -107,6 +112,10 @@ def _point_row(point: PointReport) -> dict[str, object]:
         "in each byte order": {order: _number(value) for order, value in point.orders.items()},
         "fault": point.fault,
     }
+
+
+def _node_row(node: NodeReport) -> dict[str, object]:
+    return {"node": node.node, "path": node.path, "value": node.fault if node.value is None else _number(node.value)}
 
 
 def _number(value: float | None) -> str:

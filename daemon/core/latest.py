@@ -1,11 +1,10 @@
 """The newest reading of each point, and the one rule for when it is stale."""
 
+import math
 from typing import NamedTuple
 
 from config.schema import Config
 from drivers.reading import Readings
-
-_PERIODS_TO_STALE = 3
 
 
 class PointValue(NamedTuple):
@@ -28,10 +27,7 @@ class LatestValues:
         settings: dict[str, object] = {name: (device, links[name].url) for name, device in config.devices.items()}
         self._newest = {name: each for name, each in self._newest.items() if settings.get(name) == self._settings[name]}
         self._settings = settings
-        # One poll may be skipped, and the next may take all of its timeout.
-        self.valid_for_s = {
-            name: _PERIODS_TO_STALE * device.period_s + links[name].timeout_s for name, device in config.devices.items()
-        }
+        self.valid_for_s = {name: device.valid_for_s(links[name]) for name, device in config.devices.items()}
 
     def add(self, readings: Readings) -> None:
         if readings.device in self._settings:
@@ -43,9 +39,11 @@ class LatestValues:
         newest = self._newest.get(device)
         if newest is None:
             return PointValue(None, f"{reference} has not been read yet")
-        value, read_at = newest.values[point], newest.at.mono
+        value, read_at, stale_at = newest.values[point], newest.at.mono, math.inf
         if value is None:
             return PointValue(None, f"{reference} is not valid: {newest.faults.get(point)}", read_at)
-        if mono - read_at > self.valid_for_s[device]:
+        if newest.freshness:
+            read_at, stale_at = newest.freshness[point]
+        if mono > stale_at or mono - newest.at.mono > self.valid_for_s[device]:
             return PointValue(None, f"{reference} is stale", read_at)
         return PointValue(value, None, read_at)

@@ -1,1 +1,1 @@
-"""The way to an MQTT broker."""
+"""The way to an MQTT broker, and the source that reads points from one."""

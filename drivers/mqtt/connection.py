@@ -125,6 +125,15 @@ class Connection:
         self._subscribing[packet_id] = topic
         self._watch_writes()
 
+    def ping(self) -> None:
+        """paho offers neither this nor word of the answer."""
+        self._client._send_pingreq()
+        self._watch_writes()
+
+    @property
+    def awaits_pong(self) -> bool:
+        return self._client._ping_t > 0
+
     def acknowledge_promptly(self) -> None:
         """A broker that uses Nagle's algorithm, as Mosquitto does by default, holds its next PUBACK for our TCP ACK."""
         if self._socket:

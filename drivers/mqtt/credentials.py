@@ -4,6 +4,7 @@ import os
 import ssl
 from pathlib import Path
 
+from config.devices import Link
 from config.errors import ConfigError
 from config.service import BrokerAccess, Tls
 
@@ -13,11 +14,11 @@ class Credentials:
 
     def __init__(self, settings: BrokerAccess, table: str = "mqtt") -> None:
         """`table` is where the settings stand in the config, for the messages."""
-        self.password = _read_password(settings, table)
+        self.password = read_password(settings, table)
         self.tls = _tls_context(settings.tls, table) if settings.tls else None
 
 
-def _read_password(settings: BrokerAccess, table: str) -> str | None:
+def read_password(settings: BrokerAccess | Link, table: str) -> str | None:
     if settings.password_credential:
         folder = os.environ.get("CREDENTIALS_DIRECTORY")
         if not folder:

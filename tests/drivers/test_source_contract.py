@@ -11,6 +11,7 @@ from drivers.errors import LinkError
 from drivers.source import SOURCES
 from tests.drivers.instruments import NEVER, Modbus, Talker
 from tests.drivers.plant import Watch, clock, in_skipped_time, wire_for
+from tests.drivers.servers import Relay, mosquitto, opcua_server, publish
 
 VALUES = {"a": 111, "b": 222}
 
@@ -61,7 +62,42 @@ class PushingRig:
             wire.close()
 
 
+class MqttRig:
+    skips_time = down = False
+    device = 'period_s = 0.1\npoints.a = { topic = "t", path = "a" }\npoints.b = { topic = "t", path = "b" }'
+
+    @asynccontextmanager
+    async def serving(self):
+        async def push():
+            while True:
+                await asyncio.sleep(0.05)
+                if not self.down:
+                    publish(sender, "t", VALUES)
+
+        with mosquitto() as (broker, sender):
+            task = asyncio.create_task(push())
+            try:
+                yield f"mqtt://127.0.0.1:{broker.port}"
+            finally:
+                task.cancel()
+
+
+class OpcUaRig:
+    skips_time = down = False
+    link = {"security": "none"}
+    device = 'period_s = 0.1\npoints.a = { node = "ns=2;s=a" }\npoints.b = { node = "ns=2;s=b" }'
+
+    @asynccontextmanager
+    async def serving(self):
+        for name, value in VALUES.items():
+            opcua_server().set(name, value)
+        async with Relay(opcua_server().port, is_stalled=lambda: self.down) as relay:
+            yield f"opc.tcp://127.0.0.1:{relay.port}"
+
+
 RIGS = {
+    "mqtt": MqttRig,
+    "opcua": OpcUaRig,
     "tcp": partial(PolledRig, "tcp"),
     "rtu": partial(PolledRig, "rtu"),
     "rtu+tcp": partial(PolledRig, "rtu+tcp"),
@@ -79,7 +115,7 @@ def on_every_source(check):
     def test(kind):
         async def run():
             async with rig.serving() as url:
-                await check(rig, Watch(url, rig.device, retry_max_s=0.5))
+                await check(rig, Watch(url, rig.device, retry_max_s=0.5, **getattr(rig, "link", {})))
 
         rig = RIGS[kind]()
         if rig.skips_time:

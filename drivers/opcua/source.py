@@ -1,0 +1,131 @@
+"""Points of an OPC UA server.
+
+asyncua is imported and run on a thread with an event loop of its own. Its import, cryptography and decoding then hold
+up no other link, and whatever tasks it leaves behind end with that loop.
+"""
+
+import asyncio
+import importlib
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+from config.devices import Device, Link
+from config.errors import ConfigError
+from drivers.errors import LinkError
+from drivers.mqtt.credentials import read_password
+from drivers.pushed import HeldValue, PointKey, PushedSource
+from drivers.reading import Freshness
+from drivers.report import ProbeReport
+from drivers.source import Listener
+
+T = TypeVar("T")
+
+GOODBYE_S = 2.0  # that a stop waits for the session to be closed: a PLC has only a few
+
+
+class OpcUaSource(PushedSource):
+    """A server sends only changes. So every value is as fresh as the subscription's last sign of life."""
+
+    def __init__(
+        self, name: str, link: Link, devices: Mapping[str, Device], listener: Listener, writable: frozenset[str]
+    ) -> None:
+        super().__init__(name, link, devices, listener, writable)
+        if not find_spec("asyncua"):
+            raise ConfigError(f"links.{name}.url: OPC UA needs the opcua extra: run install.sh --extras opcua")
+        self._password = read_password(link, f"links.{name}")
+        for key in ("cert_file", "key_file", "server_cert_file"):
+            if path := getattr(link, key):
+                try:
+                    Path(path).open("rb").close()
+                except OSError as error:
+                    raise ConfigError(f"links.{name}.{key}: cannot read {path}: {error.strerror}") from None
+
+    async def _receive(self) -> None:
+        loop, is_wanted = asyncio.get_running_loop(), True
+        nodes = {key: point.node or "" for key, point in self._points.items()}
+        period_s = min(state.device.period_s for state in self._states.values())
+
+        def on_values(values: dict[PointKey, float | str], valid_for_s: float) -> None:
+            if is_wanted:
+                if self._failure or not self._held:
+                    self._on_connected()
+                freshness = Freshness(mono := self._mono(), mono + valid_for_s)
+                for key, raw in values.items():
+                    self._hold(key, HeldValue(raw, freshness))
+
+        async def follow() -> None:
+            from drivers.opcua.session import session
+            from drivers.opcua.subscription import NodeSubscription
+
+            async with session(self._name, self._link, self._password) as client:
+                subscription = NodeSubscription(
+                    client, self._link, nodes, lambda *news: loop.call_soon_threadsafe(on_values, *news)
+                )
+                await subscription.follow(period_s)
+
+        try:
+            await _on_own_loop(follow)
+        finally:
+            is_wanted = False
+
+    def _why_absent(self, key: PointKey, *, is_stale: bool) -> str:
+        return "stale: the server has fallen silent" if is_stale else "the server has sent no value yet"
+
+    async def probe(self, device: str) -> ProbeReport:
+        report = await super().probe(device)
+
+        async def list_nodes() -> None:
+            from drivers.opcua.browse import browse
+            from drivers.opcua.session import session
+
+            async with session(self._name, self._link, self._password) as client:
+                await browse(client, self._states[device].device.browse_from, report)
+
+        if report.points:
+            try:
+                await _on_own_loop(list_nodes)
+            except LinkError as error:
+                report.hints.append(f"its nodes could not be listed: {error}")
+        return report
+
+
+async def _on_own_loop(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """A cancel is passed on. The thread is a daemon, so that a hanging name lookup cannot hold up the exit."""
+    outcome: Future[T] = Future()
+    cancelled: Future[None] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    async def until_cancelled() -> T:
+        loop, task = asyncio.get_running_loop(), asyncio.ensure_future(work())
+        loop.set_exception_handler(lambda *_: None)  # asyncua's own tasks fail along with each connection
+
+        def cancel(_: object) -> None:
+            with suppress(RuntimeError):  # the loop has closed meanwhile
+                loop.call_soon_threadsafe(task.cancel)
+
+        cancelled.add_done_callback(cancel)
+        return await task
+
+    def perform() -> None:
+        try:
+            importlib.import_module("asyncua")
+            outcome.set_result(asyncio.run(until_cancelled()))
+        except asyncio.CancelledError:
+            outcome.set_exception(LinkError("the connection was given up"))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    finished = asyncio.wrap_future(outcome)
+    threading.Thread(target=perform, name="OPC UA", daemon=True).start()
+    try:
+        return await asyncio.shield(finished)
+    except asyncio.CancelledError:
+        cancelled.set_result(None)
+        with suppress(Exception):
+            await asyncio.wait_for(finished, GOODBYE_S)
+        raise
