@@ -178,10 +178,14 @@ class Connection:
         if self._is_v5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.MaximumPacketSize = LARGEST_INCOMING_PACKET
+        connecting = _on_own_thread(
+            lambda: client.connect(settings.host, settings.broker_port, settings.keepalive_s, properties=properties)
+        )
         try:
-            await _on_own_thread(
-                lambda: client.connect(settings.host, settings.broker_port, settings.keepalive_s, properties=properties)
-            )
+            await asyncio.wrap_future(connecting)
+        except asyncio.CancelledError:  # the thread goes on, and nobody will want its socket
+            connecting.add_done_callback(lambda _: (unwanted := client.socket()) and unwanted.close())
+            raise
         except (BrokenPipeError, ConnectionResetError) as error:
             raise BrokerError(CLOSED_AT_ONCE) from error
         except (OSError, UnicodeError) as error:
@@ -288,7 +292,7 @@ class Connection:
         self._lost.set()
 
 
-def _on_own_thread(work: Callable[[], object]) -> "asyncio.Future[object]":
+def _on_own_thread(work: Callable[[], object]) -> Future[object]:
     """The exit waits for a pool's threads, and a name lookup or a handshake can hang for longer than systemd allows."""
     outcome: Future[object] = Future()
     outcome.set_running_or_notify_cancel()
@@ -299,6 +303,5 @@ def _on_own_thread(work: Callable[[], object]) -> "asyncio.Future[object]":
         except Exception as error:
             outcome.set_exception(error)
 
-    waited_for = asyncio.wrap_future(outcome)
     threading.Thread(target=perform, name="connect to the broker", daemon=True).start()
-    return waited_for
+    return outcome
