@@ -22,7 +22,7 @@ from drivers.reading import Instant
 # Kept for good, at one row a day.
 _TABLE = """CREATE TABLE IF NOT EXISTS ozone_totals (
     day TEXT, generator TEXT, kg REAL, kwh REAL, run_hours REAL, kg_known_h REAL, kwh_known_h REAL, run_known_h REAL,
-    PRIMARY KEY (day, generator)) WITHOUT ROWID"""
+    PRIMARY KEY (day, generator))"""
 _EVERY_POLLS, _LONGEST_GAP_S = 10, 10.0
 # Loss is a mean over about 100 readings. If no figure comes in a day of running, none will.
 _SETTLING_POLLS, _LONGEST_WAIT_H = 300, 24.0
