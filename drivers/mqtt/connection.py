@@ -184,7 +184,7 @@ class Connection:
         try:
             await asyncio.wrap_future(connecting)
         except asyncio.CancelledError:  # the thread goes on, and nobody will want its socket
-            connecting.add_done_callback(lambda _: (unwanted := client.socket()) and unwanted.close())
+            connecting.add_done_callback(lambda _: _close_socket(client))
             raise
         except (BrokenPipeError, ConnectionResetError) as error:
             raise BrokerError(CLOSED_AT_ONCE) from error
@@ -290,6 +290,11 @@ class Connection:
         self.is_open = False
         self._answered.set()
         self._lost.set()
+
+
+def _close_socket(client: paho.Client) -> None:
+    if opened := client.socket():
+        opened.close()
 
 
 def _on_own_thread(work: Callable[[], object]) -> Future[object]:

@@ -122,4 +122,6 @@ def _cause(error: Exception) -> str:
         return "it does not answer"
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno)
-    return str(error) if isinstance(error, OSError | ua.UaError) else repr(error)
+    if isinstance(error, OSError | ua.UaError):
+        return str(error)
+    return f"its answer was not the expected one ({type(error).__name__})"
