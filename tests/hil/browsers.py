@@ -13,6 +13,7 @@ from tests.hil.rig import free_port, is_listening, wait_until
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
+PATIENCE_S = 12
 ZONE = "Asia/Tokyo"
 
 
@@ -29,7 +30,7 @@ class Tab:
         self.wait("document.querySelector('main h1, main [role=status]')")
 
     def wait(self, expression):
-        wait_until(lambda: self.js(f"Boolean({expression})"), 60, expression)
+        wait_until(lambda: self.js(f"Boolean({expression})"), PATIENCE_S, expression)
 
     def texts(self, selector):
         return self.js(f"[...document.querySelectorAll({selector!r})].map((each) => each.innerText)")
@@ -38,7 +39,7 @@ class Tab:
         return " ".join(" ".join(self.texts(selector)).split())
 
     def wait_for_text(self, selector, text):
-        wait_until(lambda: text in self.text(selector), 60, f"{text!r} in {selector}")
+        wait_until(lambda: text in self.text(selector), PATIENCE_S, f"{text!r} in {selector}")
 
     def point_at(self, selector, text=""):
         found = f"[...document.querySelectorAll({selector!r})].find((each) => each.innerText.includes({text!r}))"
