@@ -107,7 +107,9 @@ def large_plant() -> Iterator[Row]:
         daemon.configure(f"[http]\nport = {port}\n{plant}")
         daemon.reload()
         time.sleep(2)
-        page_s, metrics_s = (np.median([timed_get(page + path) for _ in range(9)]) for path in ("", "metrics"))
+        page_s, metrics_s = (
+            np.median([timed_get(page + path) for _ in range(9)]) for path in ("view/overview", "metrics")
+        )
         missed_by_page = live.polls_missed(daemon.status()) - live.polls_missed(status)
 
     share, lost = cpu_s / (end - start), live.polls_missed(status)
@@ -125,7 +127,9 @@ def large_plant() -> Iterator[Row]:
     first_s = recorder.arrivals("values")[0].wall - started
     yield Row("Start to first message on that plant", f"{first_s:.2f} s")
     shown = f"{page_s * 1000:.0f} ms and {metrics_s * 1000:.0f} ms, {missed_by_page} polls missed"
-    yield Row("Status page and /metrics on that plant", shown, target="none missed", met=not missed_by_page)
+    yield Row(
+        "The console's first screen and /metrics on that plant", shown, target="none missed", met=not missed_by_page
+    )
 
 
 def give_histories(daemon: Daemon) -> None:

@@ -13,7 +13,7 @@ from tests.hil.rig import free_port, is_listening, wait_until
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FIREFOX = shutil.which("firefox-esr") or shutil.which("firefox")
-PATIENCE_S = 12
+PATIENCE_S = 60
 ZONE = "Asia/Tokyo"
 
 

@@ -93,10 +93,18 @@ class Actions:
             raise Refusal(429, "another file is being uploaded: try again when it is done")
         self._is_uploading = True
         try:
-            setattr(command, field, str(await asyncio.wait_for(self._store(request, filename), UPLOAD_S)))
+            path = await asyncio.wait_for(self._store(request, filename), UPLOAD_S)
         finally:
             self._is_uploading = False
-        return partial(self._ports.commands.execute, command, sender=sender)
+        setattr(command, field, str(path))
+
+        def execute(answer: _Answer) -> None:
+            def by_its_own_name(reply: Reply) -> None:
+                answer(Reply(reply.id, reply.ok, reply.message.replace(str(path), filename)))
+
+            self._ports.commands.execute(command, by_its_own_name, sender)
+
+        return execute
 
     async def _store(self, request: web.Request, filename: str) -> Path:
         content = bytearray()

@@ -78,7 +78,7 @@ class SubjectFields:
             if isinstance(value, dict):
                 for name, entry in value.items():
                     unit = next((unit for point, unit in units.items() if point.partition(".")[2] == name), None)
-                    label = name if field == section else f"{style.label} {name}"
+                    label = words(name) if field == section else f"{style.label} {name}"
                     fault = getattr(part, "faults", {}).get(name)
                     shown.append(ShownValue(FieldStyle(f"{key}.{name}", label, style.text, unit), entry, fault))
             elif style.unit or value not in (None, []):
