@@ -102,6 +102,22 @@ class BayesianElm:
             say, last = say - np.sign(slope) * step, slope
         return np.exp(say)
 
+    def useless_blocks(self, blocks: list[int], importance: Floats) -> list[int]:
+        """They are taken out in turn, and stay out unless that adds a standard error to the groups' held-out errors."""
+
+        def errors(without: list[int]) -> Floats:
+            kept = np.isin(np.arange(len(self.radial)), without, invert=True).astype(float)
+            sizes = np.bincount(self.group, importance * np.abs(self.with_say(kept, kept).held_out()[0]))
+            return np.asarray(sizes[sizes > 0] / np.bincount(self.group)[sizes > 0])
+
+        useless: list[int] = []
+        before = errors([])
+        for block in sorted(blocks, key=lambda block: self.radial[block] + self.linear[self.block == block].sum()):
+            losses = (after := errors([*useless, block])) - before
+            if losses.mean() < losses.std() / np.sqrt(len(losses)):
+                useless, before = [*useless, block], after
+        return useless
+
     def _slope(self, importance: Floats) -> Floats:
         """Of the held-out error, by the logarithm of each block's linear and radial say.
 

@@ -13,7 +13,9 @@ from models.life.result import Forecast
 
 # The end is near once less than this share of the forecast life remains.
 NEAR_END = 0.1
-KNEE_PACE, KNEE_REACH, KNEE_LEAST = 2.0, 1.0, 0.02
+# A knee is a fade that is still speeding up, at this multiple of its pace in mid-life. Within this multiple of the age,
+# that pace must use up the headroom and this much more, which scatter near the threshold does not.
+KNEE_PACE, KNEE_REACH, KNEE_LEAST = 1.7, 1.3, 0.02
 
 # Cells are compared with their batch at these ages, in any unit.
 TRACK_AGES = 1.1 ** np.arange(-50, 170)

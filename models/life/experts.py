@@ -19,7 +19,7 @@ from models.life.examples import Examples
 from models.life.features import FADE, SCATTER, CellFeatures
 
 # The powers to which the forest's, the analogues' and the cell's own distributions multiply the ELM's.
-FOREST, ANALOGUES, OWN = 0.8, 0.4, 0.15
+FOREST, ANALOGUES, OWN = 1.4, 0.4, 0.15
 FOREST_BLUR = 0.11
 # The cell's own curve gets more say with few references, and once it puts the end within this share of its age.
 OWN_FOR_ONE, NEAR_END, OWN_NEAR_END = 0.5, 0.05, 1.5

@@ -13,7 +13,7 @@ from models.life.distribution import NORMAL_95, LifeDistribution, LifeInterval, 
 from models.life.examples import EXAMPLES, AgedCell, Examples, least_measurements
 from models.life.experts import Consensus, Experts
 from models.life.fade import FadeCurve
-from models.life.features import CellFeatures, parts_of
+from models.life.features import FADE, SCATTER, CellFeatures, parts_of
 
 # The ELM takes at most this many of the examples, and this many for each cell.
 ELM_EXAMPLES, ELM_PER_CELL = 700, 16
@@ -29,15 +29,16 @@ WEIGHED_FROM, FEW = 8, 5
 FOREIGN = 5.0
 
 # The error is Student's t. Its scale is the spread of the models' product, drawn toward the ELM's held-out error.
-SCALE, HELD_OUT_SHARE, FREEDOM = 0.88, 0.15, 6
+SCALE, HELD_OUT_SHARE, FREEDOM = 0.93, 0.15, 6
 # The power of the cell's own curve beside that error: with one reference, and where no reference has failed.
 OWN_FOR_ONE, OWN_FOR_UNFAILED = 1.5, 0.7
-# With a chance that grows with its strangeness, a cell is of another batch, and only its own curve tells its life.
-OTHER_BATCH, ODDS_POWER, ODDS_FOR_ONE = 1.9, 3, 0.25
-# Those odds are higher early in life, when cells that will differ still look alike: their logarithm, by the outlook.
-YOUTH_ODDS = ([0.6, 1.9], [-3.2, 2.0])
-# From this strangeness on, the best guess too is that of its own curve.
-UNLIKE, UNLIKE_POWER = 3.5, 8
+# Early in life, the capacities of another batch look alike. These are the odds of that at a strangeness of 1, by the
+# outlook, and their share where other measurements show the ageing. Such a batch can be far better, and somewhat worse.
+BATCH_ODDS, BATCH_ODDS_IF_MEASURED, BATCH_SPREADS = ([1.25, 1.55], [0, 0.7]), 0.2, (0.3, 0.7)
+# From this strangeness on, only the cell's own curve tells its life. With one reference, that always has these odds.
+UNLIKE, UNLIKE_POWER, ODDS_FOR_ONE = 3.5, 8, 0.1
+# A block with no more than this say is left out.
+NO_SAY = 1e-3
 
 NAMED_REFERENCES, NAMED_FEATURES, LEAST_EFFECT = 3, 3, 0.01
 
@@ -75,16 +76,21 @@ class ReferenceModel:
         elm = BayesianElm(x, y, cell, *errors, block, linear * first_say, blocks_say, hidden)
         if say is None and len(np.unique(cell[doubt == 0])) >= WEIGHED_FROM:
             # An error in the outlook matters as far as life remains.
-            weighed = elm.best_say((1 - 1 / life_at(1, y[:, 0])) * (doubt == 0))
+            importance = (1 - 1 / life_at(1, y[:, 0])) * (doubt == 0)
+            weighed = elm.best_say(importance)
+            tried = [at for at, name in enumerate(blocks) if name not in (FADE, SCATTER)]
+            weighed[:, elm.with_say(*weighed).useless_blocks(tried, importance)] = NO_SAY
             say = dict(zip(blocks, weighed.T.tolist(), strict=True))
         self.say = {name: (say or {}).get(name, (1.0, 1.0)) for name in blocks}
         self._elm = elm.with_say(*np.array(list(self.say.values())).T)
+        self._has_say = np.array([max(each) > NO_SAY for each in self.say.values()])
+        self._is_of_capacity = np.isin(blocks, [FADE, SCATTER])
         self._experts = lru_cache(maxsize=3)(self._fit_experts)
 
     def opinion(self, cell: CellFeatures) -> Opinion:
         scale = self._examples.scale
         (x,) = scale(cell.at(np.array([cell.curve.age]), scale.horizons))
-        known = np.bincount(scale.block, x**2) / np.bincount(scale.block) < FOREIGN**2
+        known = self._has_say & (np.bincount(scale.block, x**2) / np.bincount(scale.block) < FOREIGN**2)
         experts, x = self._experts((True, *known[1:].tolist())), np.nan_to_num(x)
         found, cells = experts.consensus(cell, x), len(self.names)
         spread = SCALE * (1 + 1 / cells) * found.spread ** (1 - HELD_OUT_SHARE) * found.held_out_spread**HELD_OUT_SHARE
@@ -94,11 +100,13 @@ class ReferenceModel:
             [(cell.alone, own)], LifeDistribution.student(found.middle, below, above, FREEDOM)
         )
         unlike_odds = (found.strangeness / UNLIKE) ** UNLIKE_POWER
-        batch_odds = np.exp(np.interp(found.middle, *YOUTH_ODDS)) * (found.strangeness / OTHER_BATCH) ** ODDS_POWER
-        odds = unlike_odds + batch_odds + ODDS_FOR_ONE / cells
-        is_alike = found.strangeness < UNLIKE
+        batch_odds = np.interp(found.middle, *BATCH_ODDS) * found.strangeness**2
+        batch_odds *= BATCH_ODDS_IF_MEASURED if (known & ~self._is_of_capacity).any() else 1
+        batch_below, batch_above = np.hypot([below, above], BATCH_SPREADS)
+        other_batch = LifeDistribution.student(found.middle, batch_below, batch_above, freedom=30)
+        of_the_type, is_alike = other_batch.mixed(alike, 1 / (1 + batch_odds)), found.strangeness < UNLIKE
         return Opinion(
-            cell.alone.mixed(alike, 1 / (1 + odds)),
+            cell.alone.mixed(of_the_type, 1 / (1 + unlike_odds + ODDS_FOR_ONE / cells)),
             cell.shaped.mixed(alike, 1 / (1 + unlike_odds)),
             is_alike,
             self._basis(experts, x, found, is_alike),
