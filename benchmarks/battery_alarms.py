@@ -16,7 +16,7 @@ from models.life.forecast import ForecastSettings, forecast
 from models.life.reference_set import ReferenceSet
 
 AUTO = ForecastSettings()
-SHARES = (*np.arange(0.1, 0.96, 0.05).tolist(), 0.99)
+SHARES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 0.99)
 # Before these shares of life, `near_end` and `knee` count as false.
 TOO_EARLY_END, TOO_EARLY_KNEE = 0.8, 0.4
 # A simulated fault starts at this share of life, and alone would use up the headroom in this share more.

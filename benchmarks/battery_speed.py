@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -15,7 +16,7 @@ from daemon.files.cells import read_cell
 from models.arrays import Floats
 from models.cycles.cycle import CycleSettings
 from models.cycles.history import CellHistory, LifeLimit, judge
-from models.cycles.measurements import CellMeasurements
+from models.cycles.measurements import CellMeasurements, CurveTable
 from models.learning.learners import GENETIC, NODES, ga_elm
 from models.learning.network import Network
 from models.life.forecast import ForecastSettings
@@ -29,11 +30,22 @@ def measure() -> Iterator[Row]:
     yield _search()
     rng = np.random.default_rng(0)
     cell, references = _cell_of_1000_cycles(rng), {str(name): _cell_of_1000_cycles(rng) for name in range(60)}
-    fit_s = _median_seconds(lambda: ReferenceSet(references).model(), 3)
-    yield Row("Fit 60 references of 1,000 cycles", f"{fit_s:.2f} s", target="2 s", met=fit_s <= 2)
-    one = partial(ReferenceSet(references).forecast, cell.until(800), ForecastSettings())
-    forecast_ms = 1000 * _median_seconds(one, 50)
-    yield Row("One forecast from them, at cycle 800", f"{forecast_ms:.1f} ms", target="10 ms", met=forecast_ms <= 10)
+    young, settings = cell.until(800), ForecastSettings()
+
+    def fitted() -> ReferenceSet:
+        """Some of the fit waits for the first forecast."""
+        (fit := ReferenceSet(references)).forecast(young, settings)
+        return fit
+
+    fit_s = _median_seconds(fitted, 3)
+    yield Row("Fit 60 references of 1,000 cycles, with curves", f"{fit_s:.2f} s", target="2 s", met=fit_s <= 2)
+    forecast_ms = 1000 * _median_seconds(partial(fitted().forecast, young, settings), 50)
+    yield Row("One forecast from them, at cycle 800", f"{forecast_ms:.1f} ms", target="5 ms", met=forecast_ms <= 5)
+    tracemalloc.start()
+    fitted()
+    peak_mib = tracemalloc.get_traced_memory()[1] / 2**20
+    tracemalloc.stop()
+    yield Row("Memory that both allocate, at most", f"{peak_mib:.0f} MiB", target="60 MiB", met=peak_mib <= 60)
 
 
 def _search() -> Row:
@@ -67,7 +79,10 @@ def _cell_of_1000_cycles(rng: np.random.Generator) -> CellHistory:
     capacity, eol_ah = simulated(rng)
     cycles = np.arange(1, 1001)
     values = np.interp(cycles / 1000 * capacity.cycle[-1], capacity.cycle, capacity.value) / eol_ah
-    return judge(CellMeasurements(cycles.astype(float), values), LifeLimit(1.0))
+    depth = np.linspace(0, 1, 161)
+    charge = np.outer(values, depth) - np.outer(cycles, np.sin(np.pi * depth)) * rng.lognormal(-9, 0.3)
+    curves = CurveTable(3.6 - 1.6 * depth, charge.astype(np.float32))
+    return judge(CellMeasurements(cycles.astype(float), values, curves=curves), LifeLimit(1.0))
 
 
 def _median_seconds(work: Callable[[], object], repeats: int) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 
 from models.arrays import Floats
 from models.cycles.history import CellHistory
+from models.life.distribution import LifeDistribution, LifeInterval
 from models.life.fade import FadeCurve
 from models.life.result import Forecast
 
@@ -16,15 +17,18 @@ NEAR_END = 0.1
 # A knee is a fade that is still speeding up, at this multiple of its pace in mid-life. Within this multiple of the age,
 # that pace must use up the headroom and this much more, which scatter near the threshold does not.
 KNEE_PACE, KNEE_REACH, KNEE_LEAST = 1.7, 1.3, 0.02
+# Recoveries after rests make a saw of the curve. A knee leaves the mid-life line by this many times their size.
+KNEE_STRAYS = 6.0
+# A cell is leaving its references if its life is now under this share of the least that they gave it when it was
+# EARLIER times as old.
+SHORTENED, EARLIER = 0.9, 0.6
 
 # Cells are compared with their batch at these ages, in any unit.
 TRACK_AGES = 1.1 ** np.arange(-50, 170)
 LEAST_BATCH = 5
-# A cell has left its batch when it has lost more than the median cell by all of these: a multiple of the batch's
-# spread, a share of the median loss, and a share of its own first capacity.
-BATCH_SPREADS, BATCH_SHARE, BATCH_LEAST = 5.0, 0.5, 0.015
-# The median absolute deviation of a normal distribution, in standard deviations.
-_MAD = 0.6745
+# A cell has left its batch when its loss is past the upper quartile by all of these: a multiple of the interquartile
+# range, a share of that quartile, and a share of its own first capacity.
+BATCH_SPREADS, BATCH_SHARE, BATCH_LEAST = 4.0, 0.5, 0.015
 
 
 def near_end(result: Forecast) -> dict[str, str]:
@@ -44,12 +48,24 @@ def knee(curve: FadeCurve) -> dict[str, str]:
     is_faster = min(recent, KNEE_PACE * earlier) > KNEE_PACE * max(before, 0) and recent > earlier
     if not (is_faster and KNEE_REACH * recent > curve.headroom(age).item() + KNEE_LEAST):
         return {}
+    below, strayed = curve.departure(0.2 * curve.age, 0.7 * curve.age)
+    if below < KNEE_STRAYS * strayed:
+        return {}
     return {"knee": "The cell's fade has sped up sharply, and such a knee rarely eases: expect its end of life soon"}
 
 
 def unlike_references() -> dict[str, str]:
     advice = "check the cell and how it is run, and that the references are of its type"
     return {"abnormal": f"The cell fades unlike any of its references: {advice}"}
+
+
+def shortened(earlier: LifeDistribution, then: CellHistory, now: LifeInterval) -> dict[str, str]:
+    """Whether the references' `earlier` forecast all but ruled out the life that is now forecast."""
+    was = earlier.lives(then.trend.cycle[-1])
+    if now.best > SHORTENED * was.low:
+        return {}
+    change = f"its forecast life has fallen from {was.best:.0f} to {now.best:.0f} {then.age_unit}"
+    return {"abnormal": f"The cell is leaving its references: {change}. Check the cell and how it is run"}
 
 
 def track(cell: CellHistory) -> Floats | None:
@@ -81,10 +97,8 @@ class Batch:
         return replace(result, alarms={**result.alarms, **alarm})
 
     def _at(self, column: int) -> tuple[float, float]:
-        lost = self._lost[np.isfinite(self._lost[:, column]), column]
-        usual = float(np.median(lost))
-        spread = float(np.median(np.abs(lost - usual))) / _MAD
-        return usual, usual + max(BATCH_SPREADS * spread, BATCH_SHARE * usual, BATCH_LEAST)
+        low, usual, high = np.quantile(self._lost[np.isfinite(self._lost[:, column]), column], [0.25, 0.5, 0.75])
+        return usual, high + max(BATCH_SPREADS * (high - low), BATCH_SHARE * high, BATCH_LEAST)
 
 
 def among_batch(forecasts: Sequence[Forecast]) -> list[Forecast]:

@@ -65,6 +65,13 @@ class FadeCurve:
         peak: Floats = np.maximum.accumulate(means)[(self._points(ages) - 5).clip(0)]
         return np.maximum(peak, 0.01)
 
+    def departure(self, start: float, end: float) -> tuple[float, float]:
+        """How far the headroom now is below its line from `start` to `end`, and how far it strayed from that then."""
+        level, loss = (each.item() for each in self.line(np.array([[start]]), np.array([[end]])))
+        ages = self._stride * np.arange(1, len(self._headroom) + 1)
+        below = level - loss * (ages - end) - self._headroom
+        return float(below[-3:].mean()), float(below[int(start / self._stride) : int(end / self._stride) + 1].std())
+
     def line_life(self) -> float:
         """The cycle at which the recent pace would use up the headroom; infinite without a fade."""
         age = np.array([[self.age]])

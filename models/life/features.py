@@ -70,7 +70,8 @@ class CellFeatures:
         self._columns = _columns(cell)
         known = {name: np.isfinite(column) for name, column in self._columns.items()}
         if curves := cell.measured.curves:
-            known[CURVE] = np.count_nonzero(np.isfinite(curves.charge), axis=1) >= LEAST_VOLTAGES
+            some = curves.charge[:, :: -(-len(curves.voltage_v) // (4 * LEAST_VOLTAGES))]
+            known[CURVE] = np.isfinite(some).any(axis=1)
         rows = ((name, np.flatnonzero(usable & each)) for name, each in known.items())
         self._rows = {name: each for name, each in rows if len(each) >= LEAST_VALUES}
 

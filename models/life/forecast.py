@@ -8,7 +8,7 @@ import numpy as np
 from models.arrays import Floats
 from models.cycles.history import CellHistory, HealthSeries
 from models.learning.learners import LEARNERS
-from models.life.alarms import knee, near_end, track, unlike_references
+from models.life.alarms import EARLIER, knee, near_end, shortened, track, unlike_references
 from models.life.distribution import ENDED, LifeDistribution, LifeInterval, LifePrior, shipped_prior
 from models.life.examples import least_measurements
 from models.life.fade import FadeCurve
@@ -120,7 +120,11 @@ def _forecast(history: CellHistory, settings: ForecastSettings, model: LifeModel
     # Cycles that tell nothing of the capacity use up life, but cannot show that it has ended.
     life = max(life, blank.age + 1 if history.age_unit == "cycles" else 1.001 * blank.age)
     lives = LifeInterval(min(low, life), life, max(high, life))
-    alarms = knee(curve) | ({} if opinion.is_alike else unlike_references())
+    alarms = knee(curve)
+    if not opinion.is_alike:
+        alarms |= unlike_references()
+    elif model and opinion.is_unusual and len((then := history.until(EARLIER * curve.age)).trend) >= least:
+        alarms |= shortened(model.opinion(CellFeatures(then, FadeCurve(then), prior)).distribution, then, lives)
     band = capacity_band(curve, threshold, lives, path)
     return replace(blank, method=method, band=band, basis=basis, alarms=alarms).with_lives(lives, history)
 

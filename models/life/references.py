@@ -29,12 +29,12 @@ WEIGHED_FROM, FEW = 8, 5
 FOREIGN = 5.0
 
 # The error is Student's t. Its scale is the spread of the models' product, drawn toward the ELM's held-out error.
-SCALE, HELD_OUT_SHARE, FREEDOM = 0.93, 0.15, 6
+SCALE, HELD_OUT_SHARE, FREEDOM = 0.86, 0.15, 6
 # The power of the cell's own curve beside that error: with one reference, and where no reference has failed.
 OWN_FOR_ONE, OWN_FOR_UNFAILED = 1.5, 0.7
-# Early in life, the capacities of another batch look alike. These are the odds of that at a strangeness of 1, by the
+# Early in life, the capacities of another batch look alike. These are the odds of that up to a strangeness of 1, by the
 # outlook, and their share where other measurements show the ageing. Such a batch can be far better, and somewhat worse.
-BATCH_ODDS, BATCH_ODDS_IF_MEASURED, BATCH_SPREADS = ([1.25, 1.55], [0, 0.7]), 0.2, (0.3, 0.7)
+BATCH_ODDS, BATCH_ODDS_IF_MEASURED, BATCH_SPREADS = ([1.3, 1.4], [0, 0.5]), 0.25, (0.3, 0.75)
 # From this strangeness on, only the cell's own curve tells its life. With one reference, that always has these odds.
 UNLIKE, UNLIKE_POWER, ODDS_FOR_ONE = 3.5, 8, 0.1
 # A block with no more than this say is left out.
@@ -48,6 +48,7 @@ class Opinion(NamedTuple):
     likeliest: LifeDistribution  # without the chances that are too small to move the best guess
     is_alike: bool
     basis: str
+    is_unusual: bool = False  # whether it is further from its references than they usually are from each other
 
 
 class LifeModel(Protocol):
@@ -100,7 +101,7 @@ class ReferenceModel:
             [(cell.alone, own)], LifeDistribution.student(found.middle, below, above, FREEDOM)
         )
         unlike_odds = (found.strangeness / UNLIKE) ** UNLIKE_POWER
-        batch_odds = np.interp(found.middle, *BATCH_ODDS) * found.strangeness**2
+        batch_odds = np.interp(found.middle, *BATCH_ODDS) * max(found.strangeness, 1) ** 2
         batch_odds *= BATCH_ODDS_IF_MEASURED if (known & ~self._is_of_capacity).any() else 1
         batch_below, batch_above = np.hypot([below, above], BATCH_SPREADS)
         other_batch = LifeDistribution.student(found.middle, batch_below, batch_above, freedom=30)
@@ -110,6 +111,7 @@ class ReferenceModel:
             cell.shaped.mixed(alike, 1 / (1 + unlike_odds)),
             is_alike,
             self._basis(experts, x, found, is_alike),
+            found.strangeness > 1,
         )
 
     def _fit_experts(self, known: tuple[bool, ...]) -> Experts:

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from daemon.data import NASA_TABLES
+from daemon.files.cells import read_cycle_table
 from models.cycles.history import LifeLimit, judge
 from models.cycles.measurements import CellMeasurements, CurveTable
 from models.errors import ModelError
@@ -176,3 +178,15 @@ def test_a_damaged_model_is_refused_as_it_is_loaded(versions, stored, name, spoi
 def test_a_newer_format_is_refused_as_such():
     with pytest.raises(ModelError, match="format 3"):
         ReferenceSet.from_stored({}, {"format": 3})
+
+
+def test_a_cell_that_drops_away_from_its_references_is_abnormal_well_before_its_end(model):
+    sound = fade(510, 500, knee=0.9)
+    faulty = history(sound - 0.002 * (np.arange(500) - 200).clip(0))
+    assert faulty.eol_age > 340 and "abnormal" in forecast(faulty.until(250), AUTO, model).warnings
+    assert [forecast(history(sound[:age]), AUTO, model).warnings for age in (250, 490)] == [[], ["near_end", "knee"]]
+
+
+def test_recoveries_after_rests_are_no_knee():
+    cell = read_cycle_table(NASA_TABLES / "B0018.csv").limited(LifeLimit(1.38))
+    assert not any("knee" in forecast(cell.until(age), AUTO).warnings for age in range(20, 100, 2))
