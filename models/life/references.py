@@ -30,6 +30,8 @@ FOREIGN = 5.0
 
 # The error is Student's t. Its scale is the spread of the models' product, drawn toward the ELM's held-out error.
 SCALE, HELD_OUT_SHARE, FREEDOM = 0.86, 0.15, 6
+# What unfailed references leave in doubt is scaled by these, down and up: a knee not yet seen comes to them all.
+UNFAILED_SCALES = np.array([1.8, 1.0])
 # The power of the cell's own curve beside that error: with one reference, and where no reference has failed.
 OWN_FOR_ONE, OWN_FOR_UNFAILED = 1.5, 0.7
 # Early in life, the capacities of another batch look alike. These are the odds of that up to a strangeness of 1, by the
@@ -95,7 +97,7 @@ class ReferenceModel:
         experts, x = self._experts((True, *known[1:].tolist())), np.nan_to_num(x)
         found, cells = experts.consensus(cell, x), len(self.names)
         spread = SCALE * (1 + 1 / cells) * found.spread ** (1 - HELD_OUT_SHARE) * found.held_out_spread**HELD_OUT_SHARE
-        below, above = np.hypot(spread, found.unfailed_spreads)
+        below, above = np.hypot(spread, UNFAILED_SCALES * found.unfailed_spreads)
         own = OWN_FOR_ONE / cells**2 + OWN_FOR_UNFAILED * (1 - spread**2 / (below * above))
         alike = LifeDistribution.agreed(
             [(cell.alone, own)], LifeDistribution.student(found.middle, below, above, FREEDOM)
