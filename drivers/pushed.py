@@ -83,6 +83,8 @@ class PushedSource(ABC):
                     break
                 if connection and connection.done():
                     connection.result()
+                if not connection and not self._is_running:
+                    return build_report(state, self._link, ProbeTrace(), LinkError(f"link {self._name} was closed"))
                 await asyncio.sleep(GATHER_S)
             result, _ = self._snapshot(state, self._mono())
             outcome = LinkError(self._failure) if self._failure else result

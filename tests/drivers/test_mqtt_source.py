@@ -17,6 +17,7 @@ from drivers.mqtt.payload import number, parse, sent_wall
 from tests.drivers.plant import WALL_OFFSET, Watch, clock
 from tests.drivers.servers import Relay, mosquitto, publish
 from tests.drivers.test_source_contract import until
+from tests.hil.relay import MqttRelay
 
 BARE = 'period_s = 0.05\npoints.p = { topic = "t", max_age_s = 20 }'
 JSON = 'period_s = 0.05\npoints.p = { topic = "t", path = "v", max_age_s = 20 }'
@@ -160,6 +161,17 @@ async def test_a_message_that_waited_in_a_stalled_connection_is_not_fresh(broker
         await until(lambda: relay.connections == 2)
         await subscribed(watch)
     assert set(watch.values("p")) == {None, 2}
+
+
+@with_broker
+async def test_a_refused_subscription_is_named_and_a_probe_ends_with_its_link(broker, send):
+    with MqttRelay(broker.port, lambda topic, payload: "refuse") as relay:
+        async with Watch(url(relay), BARE).running() as watch:
+            await until(lambda: "refused the subscription to t" in fault(watch))
+    async with Watch(url(broker), BARE.replace("0.05", "60")).running() as watch:
+        probe = asyncio.create_task(watch.poller.probe("d"))
+        await asyncio.sleep(0.1)
+    assert (await probe).reason == "link line was closed"
 
 
 def test_a_flood_is_null_until_it_ends(monkeypatch):
