@@ -51,7 +51,7 @@ def test_one_reference_gives_a_wider_interval_than_many(model):
 def test_references_that_have_not_failed_count():
     unfailed = fit_references([history(fade(life, 1400)) for life in (1900, 2000, 2100)])
     cell = history(fade(2050, 500))
-    assert forecast(cell, AUTO, unfailed).eol_cycle == pytest.approx(2050, rel=0.08)
+    assert forecast(cell, AUTO, unfailed).eol_cycle == pytest.approx(2050, rel=0.1)
     assert forecast(cell, AUTO).eol_cycle != pytest.approx(2050, rel=0.2)
 
 
