@@ -1,6 +1,7 @@
 """A table with a row for each discharge or check-up: of one cell, or of many, long or wide."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple, cast
@@ -22,12 +23,15 @@ MAX_NUMBERS = 50_000_000
 _TRUTH = dict.fromkeys(("", "1", "true", "yes", "y"), 1.0) | dict.fromkeys(("0", "false", "no", "n"), 0.0)
 _ROLES = {"current_a": "current", "temperature_c": "temperature"}
 _CYCLE_COLUMNS = {name: cast(Role, _ROLES.get(name, name)) for name in CYCLE_COLUMNS}
+_CYCLES = re.compile(r"(?<![a-z])cycles?(?![a-z])", re.IGNORECASE)
 _CURVE = re.compile(r"ah[ _]at[ _](\d+[.,]?\d*) ?v", re.IGNORECASE)
 # What a wide table's header has beside the name of the cell.
 _NOT_A_NAME = re.compile(
     r"(?<![a-z])(?:discharge|specific|capacity|retention|soh|[mµu]?ah(?: ?/ ?g)?)(?![a-z])|%|[\[\]()]", re.IGNORECASE
 )
-_NOT_A_CAPACITY = re.compile(r"(?<!dis)charg|(?<!d)chg|effic|throughput|\b(?:ce|soc|dod|sd|std|error)\b", re.IGNORECASE)
+_NOT_A_CAPACITY = re.compile(
+    r"(?<!dis)charg|(?<!d)chg|effic|throughput|\b(?:ce|soc|dod|sd|std|error|mean|average|avg|median)\b", re.IGNORECASE
+)
 
 
 class TableCell(NamedTuple):
@@ -58,20 +62,25 @@ class _CycleTable:
             raise header.missing("capacity")
         if header.find("window_time_s") and not header.measured("window_time_s"):
             raise InputError("the window time states no unit, as window_time_s does")
-        self._age = self._age_column()
+        self._own_ages = _own_ages(header, self._capacities)
+        self._age = next(iter(self._own_ages.values()), None) or self._age_column()
         self._labels = {role: Labels() for role in ("cell", "channel", "date")}
         matches = ((at, _CURVE.fullmatch(name)) for at, name in enumerate(header.names))
         self._voltages = dict(sorted(((float(m[1].replace(",", ".")), at) for at, m in matches if m), reverse=True))
         numbers = {"age": self._age} | {f"capacity {each.position}": each for each in self._capacities}
-        numbers |= {"window": header.measured("window_time_s")}
+        numbers |= {f"age {position}": column for position, column in self._own_ages.items()}
+        numbers |= {"window": header.measured("window_time_s"), "c_rate": header.measured("c_rate")}
         numbers |= {name: header.measured(role) for name, role in _CYCLE_COLUMNS.items()}
         if header.find("voltage") and header.find("time"):
             del numbers["current_a"]  # of the cycle's last sample
         fields = {
-            name: Field(column.position, strict=name not in _CYCLE_COLUMNS)
+            name: Field(column.position, strict=name not in (*_CYCLE_COLUMNS, "c_rate"))
             for name, column in numbers.items()
             if column
         }
+        for each in self._capacities:
+            if each.unit == Unit(1, "%") and any(cell.endswith("%") for cell in header.sample(each)):
+                fields[f"capacity {each.position}"] = Field(each.position, self._per_cent, strict=True)
         self._features = [name for name in header.naming.features if name not in fields and header.has(name)]
         fields |= {name: Field(header.position(name), strict=True) for name in self._features}
         fields |= {f"{voltage} V": Field(at, strict=True) for voltage, at in self._voltages.items()}
@@ -112,17 +121,18 @@ class _CycleTable:
             return None
         if header.is_named("time"):
             raise header.missing("age")
-        # An unknown first column that rises otherwise than the rows do is an age, in an unknown unit.
-        first = [to_number(row[0], header.layout.mark) for row in header.layout.first_rows if _is_plain(header, row[0])]
-        is_taken = any(column.position == 0 for column in (*self._capacities, *header.find("cell")))
-        if header.find("age") or (
-            not is_taken
-            and len(first) > 1
-            and {*np.diff(first)} != {1}
-            and min(np.diff(first)) >= 0 < first[-1] - first[0]
-        ):
+        if header.find("age"):
             raise header.missing("age")
+        taken = {each.position for each in self._capacities} | {c.position for r in QUANTITIES for c in header.find(r)}
+        taken |= {header.position(name) for name in header.naming.features if header.has(name)}
+        for position, name in enumerate(header.layout.names):
+            if position not in taken and _may_be_age(header, position, position < self._capacities[0].position):
+                guess = f"try --column {shlex.quote(f'age={name}:cycles')}, with the right name and unit"
+                raise InputError(f"column {name!r} may be the age, in an unknown unit; {guess}")
         return None
+
+    def _per_cent(self, cell: str) -> float:
+        return to_number(cell.strip().removesuffix("%"), self._header.layout.mark)
 
     def _date_columns(self) -> list[Column]:
         header = self._header
@@ -182,7 +192,9 @@ class _CycleTable:
             raise InputError("no row has a capacity")
         if len(self._capacities) > 1:
             rows = rows[: known[-1] + 1]  # the other cells lived longer
-        own = {name: each[rows] for name, each in self._columns.items() if not name.startswith("capacity ")}
+        own = {name: each[rows] for name, each in self._columns.items() if not name.startswith(("capacity ", "age "))}
+        if self._own_ages:
+            own["age"] = self._columns[f"age {column.position}"][rows]
         wall = None if self._wall is None or np.isnan(self._wall[rows]).all() else self._wall[rows]
         if self._age and self._age.unit:
             age, age_unit = own["age"], self._age.unit.base
@@ -195,6 +207,8 @@ class _CycleTable:
         check_rows(own["line"], age, capacity, age_unit)
         if "current_a" in own:
             own["current_a"] = np.abs(own["current_a"])
+        elif "c_rate" in own and column.unit and column.unit.base == "Ah":
+            own["current_a"] = np.abs(own["c_rate"]) * np.median(capacity[known[:5]])
         curves = [own[f"{voltage} V"] for voltage in self._voltages]
         assert column.unit
         measured = CellMeasurements(
@@ -231,6 +245,29 @@ def _capacities(header: Header) -> list[Column]:
         if len(alike := [each for each in wide if each.unit and each.unit.base == base]) > 1:
             return alike
     return header.find("capacity")[:1]
+
+
+def _own_ages(header: Header, capacities: list[Column]) -> dict[int, Column]:
+    """By a capacity's position: the cycles to its left, in a wide table that has such a column for each cell."""
+    lefts = [header.names[each.position - 1] if each.position else "" for each in capacities]
+    if (
+        len(lefts) < 2
+        or not all(map(_CYCLES.search, lefts))
+        or any(_CYCLES.search(header.names[each.position]) for each in capacities)
+    ):
+        return {}
+    return {each.position: Column(each.position - 1, "", Unit(1, "cycles")) for each in capacities}
+
+
+def _may_be_age(header: Header, position: int, stands_first: bool) -> bool:
+    """Whether a column rises otherwise than the rows do. After the capacity, only whole numbers are suspected."""
+    cells = [row[position] for row in header.layout.first_rows if position < len(row)]
+    ages = [to_number(cell, header.layout.mark) for cell in cells if _is_plain(header, cell)]
+    if len(ages) < 2 or {*(steps := np.diff(ages))} == {1} or steps.min() < 0:
+        return False
+    return bool(
+        steps.any() if position == 0 else (steps > 0).mean() > 0.7 and (stands_first or not np.any(np.mod(ages, 1)))
+    )
 
 
 def _counts_cycles(header: Header) -> bool:

@@ -18,6 +18,7 @@ Role = Literal[
     "channel",
     "cycle",
     "valid",
+    "c_rate",
     "window_time_s",
     "energy_wh",
     "charge_ah",

@@ -81,7 +81,9 @@ class Header:
         guesses = []
         for role in roles:
             name = self.names[found[0].position] if (found := self.find(role)) else next(spare, "NAME")
-            guesses.append(shlex.quote(f"{role}={name[:40]}:{next(iter(QUANTITIES[role].units.values())).base}"))
+            unit = next(iter(QUANTITIES[role].units.values())).base
+            is_share = role == "capacity" and re.search("soh|health|retention|relative", name, re.IGNORECASE)
+            guesses.append(shlex.quote(f"{role}={name[:40]}:{'%' if is_share else unit}"))
         return InputError(f"{cause}; try --column {' '.join(guesses)}, with the right names and units")
 
     def _shown(self) -> str:

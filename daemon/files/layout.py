@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import filterfalse, takewhile, zip_longest
 
 from daemon.errors import InputError
 from daemon.files.numbers import decimal_mark, is_missing, is_number
@@ -42,7 +42,7 @@ class Layout:
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    return list(map(str.strip, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))))
 
 
 def find_layout(text: str) -> Layout:
@@ -54,7 +54,8 @@ def find_layout(text: str) -> Layout:
     head = _head(lines)
     tail = _tail(head)
     delimiter = _delimiter(tail)
-    numeric = _numeric_columns([split_line(line, delimiter) for line in tail])
+    last_rows = [split_line(line, delimiter) for line in tail]
+    numeric = _numeric_columns([row[: 2 * _TELLING_COLUMNS] for row in last_rows]) or _numeric_columns(last_rows)
     if not numeric:
         where = f" in the first {MAX_PREAMBLE_LINES:,} lines" if len(lines) > MAX_PREAMBLE_LINES else ""
         raise InputError(f"there are no rows of numbers{where}" if text.strip() else "the file is empty")
@@ -70,10 +71,8 @@ def find_layout(text: str) -> Layout:
     body = lines[start:] if not outer else [line for line in lines[start:] if not _outer_line(line, delimiter)]
     every = max(1, len(body) // max(_SAMPLE_ROWS, _SAMPLE_CELLS // len(names)))
     some = [row for line in body[::every] if any(map(is_number, row := split_line(line, delimiter)))]
-    sample = tuple(
-        tuple(row[column] for row in some if column < len(row) and not is_missing(row[column]))
-        for column in range(len(names))
-    )
+    columns = [*zip_longest(*some, fillvalue=""), *[()] * len(names)][: len(names)]
+    sample = tuple(tuple(filterfalse(is_missing, filter(None, column))) for column in columns)
     return Layout(
         delimiter=delimiter,
         mark=decimal_mark(sample, delimiter),

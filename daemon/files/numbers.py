@@ -29,12 +29,11 @@ def to_number(cell: str, mark: str) -> float:
 
 
 def is_missing(cell: str) -> bool:
-    return bool(_MISSING.fullmatch(cell.strip()))
+    return not cell or _MISSING.fullmatch(cell.strip()) is not None
 
 
 def is_number(cell: str) -> bool:
-    cell = _plain(cell)
-    return bool(_PATTERNS["."].fullmatch(cell) or _PATTERNS[","].fullmatch(cell))
+    return bool(cell and (_PATTERNS["."].fullmatch(cell := _plain(cell)) or _PATTERNS[","].fullmatch(cell)))
 
 
 def decimal_mark(columns: Iterable[Sequence[str]], delimiter: str) -> str:

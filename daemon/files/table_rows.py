@@ -10,6 +10,7 @@ from models.arrays import Floats
 from models.cycles.measurements import CellMeasurements, joined
 
 MAX_CYCLE = 1_000_000
+_SAME_LEVEL = 0.02  # in powers of ten
 _EVEN_STEPS = 0.1  # most capacities are this close to the last; the gains of a cell in activation are not
 
 
@@ -23,6 +24,11 @@ def check_rows(line: Floats, age: Floats, capacity: Floats, age_unit: str) -> No
     for fault, rows in faults.items():
         if rows.any():
             raise InputError(f"line {line[rows].min():.0f}: {fault}")
+    line, level = line[capacity > 0], np.log10(capacity[capacity > 0])
+    for row in np.flatnonzero(np.abs(np.abs(np.diff(level)) - 3) < _SAME_LEVEL)[:100] + 1:
+        around = level[max(row - 3, 0) : row], level[row : row + 3]
+        if all(len(side) == 3 and np.ptp(side) < _SAME_LEVEL for side in around):
+            raise InputError(f"line {line[row]:.0f}: the capacity changes a thousandfold; are Ah and mAh mixed?")
 
 
 def in_order(measured: CellMeasurements, line: Floats) -> CellMeasurements:

@@ -64,6 +64,7 @@ QUANTITIES: dict[Role, Quantity] = {
     "age": Quantity("days", _AGES, ("days", "day", "hours", "weeks", "week", "months", "month", "years")),
     "capacity": Quantity("capacity_ah", _CAPACITIES, ("ah", "mah")),
     "valid": Quantity("valid", _NONE),
+    "c_rate": Quantity("c_rate", _units("C", {" 1 c": 1})),
     "window_time_s": Quantity("window_time_s", _SECONDS),
     "energy_wh": Quantity("energy_wh", _units("Wh", {"wh": 1, "mwh": 1e-3, "kwh": 1e3})),
     "charge_ah": Quantity("charge_ah", _AMP_HOURS),

@@ -61,7 +61,7 @@ class Accuracy:
 
 def accuracy_of(cells: Mapping[str, CellHistory], references: ReferenceSet, settings: ForecastSettings) -> Accuracy:
     """Finished cells are forecast as those on test were. Finished references are forecast from the other references."""
-    names = sorted(name for name, cell in cells.items() if not references.has_seen(cell))
+    names = sorted(name for name, cell in cells.items() if cell.trend and not references.has_seen(cell))
     repeated = repeats([cells[name] for name in names])
     own = {name: cells[name] for index, name in enumerate(names) if index not in repeated}
     uses_references = settings.method == "auto" and references.model() is not None

@@ -94,7 +94,9 @@ class CellHistory:
 
     @property
     def full_capacity(self) -> float | None:
-        """The capacity at a state of health of 1."""
+        """The capacity at a state of health of 1. A table in per cent, or in fractions, states it by itself."""
+        if self.measured.capacity_unit == "%" and self.first_capacity:
+            return 100.0 if self.first_capacity > 2 else 1.0
         return self.limit.nominal_ah or self.first_capacity
 
     @property
@@ -157,7 +159,8 @@ class CellHistory:
             note = f"the cycler's capacity counter gives {ratio:.2f} times the integral of the current: {used} is used"
         missed = int(np.nan_to_num(values.get("missed_before", 0)))
         verdict = {"valid": bool(self.valid[row]), "reason": self.reason(row), "missed_before": missed, "note": note}
-        return {"cycle": int(self.age[row])} | known | verdict
+        age = float(self.age[row])
+        return {"cycle": int(age) if age.is_integer() else age} | known | verdict
 
     def rows(self) -> list[dict[str, Any]]:
         return [self.row(row) for row in range(len(self))]

@@ -18,6 +18,9 @@ from models.errors import ModelError
 from models.life.forecast import ForecastSettings
 from models.life.reference_set import ReferenceSet
 
+# A record that starts after both of these has missed a fade that matters.
+_LATE_CYCLES, _LATE_SHARE = 20, 0.2
+
 
 class GivenCell(NamedTuple):
     found: FoundCell
@@ -61,6 +64,13 @@ class Batch:
             check_limit(history := self.judge(found.measured))
         except (InputError, ModelError) as error:
             return GivenCell(found._replace(problem=f"{found.label}: {error}"), None)
+        if self.limit.eol_pct and not self.limit.nominal_ah and _starts_late(history):
+            start = f"its record starts at {history.trend.cycle[0]:g} {history.age_unit}"
+            remark = (
+                f"{start}, so its end of life is a share of the capacity then; --nominal-ah gives that of a new cell"
+            )
+            note(f"{found.label}: {remark}")
+            found = found._replace(notes=(*found.notes, remark))
         return GivenCell(found, history)
 
     def _references(self, paths: Sequence[str], options: ReadOptions) -> ReferenceSet:
@@ -77,6 +87,13 @@ class Batch:
             count, limit = len(references.cells), limit_text(self.limit)
             note(f"{useless} of {count} references are left out: too short, or too far from {limit}")
         return references
+
+
+def _starts_late(history: CellHistory) -> bool:
+    if not history.trend or history.measured.capacity_unit == "%":
+        return False
+    first = history.age[0]
+    return bool(first > _LATE_CYCLES * history.measured.cycle_length and first > _LATE_SHARE * history.last_age)
 
 
 def by_name(cells: Sequence[GivenCell]) -> dict[str, CellHistory]:

@@ -156,3 +156,46 @@ def test_an_inferred_swap_can_be_undone(battery, tmp_path):
     (swapped,), (whole,) = (battery("predict", path, "--eol-ah", 1.2, *more)[1] for more in ([], ["--no-swaps"]))
     assert (swapped["cycle"], swapped["swapped_at"], whole["cycle"], whole["swapped_at"]) == (30, 71, 100, None)
     assert [row["cycle"] for row in battery("cycles", path, "--no-swaps")[1]] == list(range(1, 101))
+
+
+FADE = [2 - 0.002 * n for n in range(1, 61)]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "expected"),
+    [
+        ("No,Total cycles,capacity_ah", lambda n, ah: (n, 20 * n, ah), [{"cycle": 1200}]),
+        ("Cycle,AH-IN,AH-OUT", lambda n, ah: (n, 3, ah), [{"soh": 1.88 / 1.994}]),
+        ("cycle,Retention (%)", lambda n, ah: (n, f"{50 * ah:.2f}%"), [{"soh": 0.94}]),
+        ("cycle,SOH (%)", lambda n, ah: (n + 300, 45 * ah), [{"soh": 0.846}]),
+        ("Cycle A,A (Ah),Cycle B,B (Ah)", lambda n, ah: (n, ah, 2 * n, ah), [{"cycle": 60}, {"cycle": 120}]),
+        ("cycle,A (Ah),B (Ah),Mean (Ah)", lambda n, ah: (n, ah, ah, ah), [{"cell": "A"}, {"cell": "B"}]),
+        ("cycle,capacity_ah,C-rate", lambda n, ah: (n, ah * (1 if n < 45 else 0.8), 1 + n // 45), [{"soh": 0.943}]),
+    ],
+)
+def test_tables_that_would_give_a_wrong_life_if_taken_at_first_sight(battery, tmp_path, header, row, expected):
+    path = write_text(tmp_path / "t.csv", [row(*each) for each in enumerate(FADE, 1)], header.split(","))
+    rows = battery("predict", path, "--eol-pct", 80)[1]
+    for found, fields in zip(rows, expected, strict=True):
+        assert {name: found[name] for name in fields} == pytest.approx(fields, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "status", "said"),
+    [
+        ("No,Zyklen,capacity_ah", lambda n, ah: (n, 20 * n, ah), 2, "--column age=Zyklen:cycles"),
+        ("capacity_ah,N", lambda n, ah: (ah, 20 * n), 2, "--column age=N:cycles"),
+        ("cycle,capacity_mah", lambda n, ah: (n, ah * (1000 if n < 30 else 1)), 2, "line 31: the capacity changes"),
+        ("cycle,soh", lambda n, ah: (n, ah / 2), 2, "--column capacity=soh:%"),
+        ("cycle,capacity_ah", lambda n, ah: (n + 300, ah), 0, "starts at 301 cycles"),
+    ],
+)
+def test_a_doubt_about_a_table_is_named(battery, tmp_path, header, row, status, said):
+    path = write_text(tmp_path / "t.csv", [row(*each) for each in enumerate(FADE, 1)], header.split(","))
+    found, _, err = battery("predict", path, "--eol-pct", 80)
+    assert found == status and said in err
+
+
+def test_cycles_keeps_an_age_that_is_not_whole(battery, tmp_path):
+    path = table(tmp_path / "t.csv", FADE[:3], ("days", "capacity_ah"), step=0.5)
+    assert [row["days"] for row in battery("cycles", path)[1]] == [0.5, 1, 1.5]

@@ -170,3 +170,8 @@ def test_a_sheet_that_cannot_be_meant(tmp_path, text, cause):
     (path := tmp_path / "sheet.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         read_properties(path, {"a1": ["a1"]})
+
+
+def test_cells_with_no_cycle_yet_are_listed(report):
+    rows = rows_of(report(NASA_TABLES, "--eol-pct", 80, "--at", 0.5)[0], "on-test")
+    assert len(rows) == 4 and all(row[4].startswith("No forecast") for row in rows)
