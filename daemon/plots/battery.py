@@ -59,8 +59,6 @@ def _draw(axes: "Axes", panel: Panel) -> None:
         axes.axhline(
             threshold, color="tab:red", linestyle="--", linewidth=1, label=f"end of life, {threshold:.4g} {unit}"
         )
-    axes.set(
-        xlabel=AGE_LABELS[history.age_unit], ylabel=f"Capacity ({unit})", ylim=(bottom, top)
-    )
+    axes.set(xlabel=AGE_LABELS[history.age_unit], ylabel=f"Capacity ({unit})", ylim=(bottom, top))
     axes.set_title(panel.title, fontsize=10)
     axes.legend(fontsize=8, loc="best")

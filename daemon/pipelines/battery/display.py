@@ -22,7 +22,7 @@ def _glance(parts: Mapping[str, Any]) -> Glance:
     invalid = cell.last_cycle_reason and f"The last discharge is not valid: {cell.last_cycle_reason}"
     return Glance(
         cell.activity.capitalize(),
-        cell.reason or invalid or cell.basis,
+        cell.reason or invalid,
         is_live=cell.activity != "no data",
         order=("" if is_due else cell.eol_date or _NO_DATE, left),
         restated={} if cell.eol_age is None else {"batteries.rul_cycles": (max(left, 0), cell.age_unit)},
@@ -55,6 +55,7 @@ DISPLAY = Display(
         "batteries.eol_ah": "End-of-life capacity",
         "batteries.last_cycle_reason": "Last discharge left out because",
         "batteries.reason": "No forecast because",
+        "batteries.basis": "About the forecast",
         "batteries.type": "Cell type",
         "batteries.misses": "Missed forecasts",
         "batteries.retrain_after": "Misses before retraining",

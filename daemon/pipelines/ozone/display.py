@@ -18,6 +18,7 @@ _STATES = {
     "analyser_wrong": ("Analyser not trusted", False),
     "cannot_tell": ("Readings disagree", False),
 }
+_IN_THE_STATE = {"ozone.plant_state"}  # by itself it says "running well" of a fouled generator
 _NEEDS_ANALYSER = frozenset(f"ozone.{field}" for field in ("recent_error", "stored_error"))
 _NEEDS_ESTIMATE = _NEEDS_ANALYSER | {f"ozone.{field}" for field in ("loss", "extra_power", "cleaning_date", "state")}
 
@@ -34,7 +35,7 @@ def _glance(parts: Mapping[str, Any]) -> Glance:
             state, is_well = "No estimate", False
     elif control and control.mode == "write" and control.hold and control.phase != "standing_by":
         state, detail, is_well = "Control held", control.hold, False
-    return Glance(state, detail, is_well, order=(is_well,), withheld=withheld)
+    return Glance(state, detail, is_well, order=(is_well,), withheld=withheld | _IN_THE_STATE)
 
 
 def _offers(command: str, parts: Mapping[str, Any]) -> bool:

@@ -198,7 +198,10 @@ def _system_glance(parts: Mapping[str, Any]) -> Glance:
     return Glance("A connection is down", "; ".join(down), is_well=False) if down else Glance("Running")
 
 
-_SYSTEM_DISPLAY = Display(glance=_system_glance, labels={"outbox": "Messages for the broker", "backlog": "Waiting", "oldest_age_s": "Oldest has waited"})
+_SYSTEM_DISPLAY = Display(
+    glance=_system_glance,
+    labels={"outbox": "Messages for the broker", "backlog": "Waiting", "oldest_age_s": "Oldest has waited"},
+)
 
 
 def _summary(row: Row) -> Document:

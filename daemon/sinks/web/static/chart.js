@@ -27,8 +27,8 @@ const ROLES = {
     value: (_, value) => (value === null ? UNKNOWN : value ? "offline" : "no alarm"),
   },
 };
-// A cell's band runs on far below its threshold, and an aborted discharge lies lower still.
-const SETS_SCALE = ["measured", "history", "estimate", "forecast"];
+// A cell's forecast runs on far below its threshold, and an aborted discharge lies lower still.
+const SETS_SCALE = ["measured", "history", "estimate"];
 const TIME_TICKS = [
   [28 * 86400, "{MMM}", "\n{YYYY}", null, null, null, null, null, 1],
   [86400, "{D} {MMM}", "\n{YYYY}", null, null, null, null, null, 1],
@@ -77,7 +77,7 @@ class Plot extends Component {
   size() {
     const width = this.base.clientWidth;
     const isLow = this.props.isSmall || this.props.roles.includes("state");
-    return { width, height: isLow ? 130 : width < 720 || !this.props.onZoom ? 240 : 300 };
+    return { width, height: isLow ? 150 : width < 720 || !this.props.onZoom ? 240 : 300 };
   }
 
   xRange = (_, least, most) => {
@@ -92,7 +92,7 @@ class Plot extends Component {
     const values = (scaling.length ? scaling : roles).flatMap((role) => chart.lines[role][1]).concat(chart.threshold);
     const known = values.filter((value) => value !== null);
     const [least, most] = [Math.min(...known), Math.max(...known)];
-    const margin = Math.max(0.1 * (most - least), 0.005 * Math.abs(most)) || 1;
+    const margin = Math.max(0.14 * (most - least), 0.005 * Math.abs(most)) || 1;
     return [least - margin, most + margin];
   };
 
@@ -119,7 +119,7 @@ class Plot extends Component {
       ],
       series: [
         { label: chart.x_unit ? words(chart.x_unit) : "Time", value: xValue, class: "along" },
-        ...roles.map((role) => ({ value, ...ROLES[role] })),
+        ...roles.map((role) => ({ value, ...ROLES[role], ...(this.props.isSmall && { width: 1.25 }) })),
       ],
       bands: high && low ? [{ series: [high, low], fill: colour("band") }] : [],
       legend: { markers: { width: 0, fill: (plot, at) => plot.series[at].stroke(plot, at) } },

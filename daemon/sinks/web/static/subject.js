@@ -88,7 +88,7 @@ function Versions({ data }) {
 }
 
 function Values({ section: { title, values } }) {
-  return html`<${Panel} title=${title}><dl class="values">${values.map(([style, value, note]) => html`<div key=${style.key} title=${style.text}>
+  return html`<${Panel} title=${title}><dl class="values">${values.map(([style, value, note]) => html`<div key=${style.key} title=${style.text} class=${String(value).length > 32 ? "long" : ""}>
     <dt>${style.label}</dt><dd><${Quantity} value=${value} style=${style} />${note && html`<small>${note}</small>`}</dd>
   </div>`)}</dl><//>`;
 }
