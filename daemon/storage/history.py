@@ -54,11 +54,15 @@ class History:
         self._writing = threading.RLock()
         self._writer: sqlite3.Connection | None = None
         self._reader: sqlite3.Connection | None = None
-        self.was_damaged = False  # in this run
+        self.repairs = 0  # in this run
         is_blank = not (path.exists() and path.stat().st_size)
         self._is_lost = is_blank and path.with_name(mirror.FILE_NAME).exists()
         if is_blank and path.exists() and not self._is_lost:
             self.losses.append(f"{path.name} is empty: any cycles that it held are lost")
+
+    @property
+    def was_damaged(self) -> bool:
+        return self.repairs > 0
 
     @classmethod
     def read_only(cls, path: Path) -> "History":
@@ -238,7 +242,7 @@ class History:
         except STORAGE_ERRORS as failure:
             self._repair_after = time.monotonic() + REPAIR_EVERY_S
             raise OSError(f"it is damaged ({error}), and the repair failed: {failure}") from failure
-        self._is_lost, self.was_damaged = False, True
+        self._is_lost, self.repairs = False, self.repairs + 1
         self.losses.append(f"{self.path.name} was damaged ({error}): {outcome}")
 
 

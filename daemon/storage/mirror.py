@@ -22,7 +22,7 @@ CREATE TABLE IF NOT EXISTS mirror_changes (name TEXT, row INTEGER);
 CREATE TABLE IF NOT EXISTS mirror_steps (only INTEGER PRIMARY KEY, count INTEGER, wall REAL)
 """
 # These mean nothing without the rest of the state of their moment.
-_NOT_MIRRORED = {"mirror_changes", "mirror_steps", "retention", "unsent"}
+_NOT_MIRRORED = {"mirror_changes", "mirror_steps", "retention", "unsent", "summaries"}
 
 
 class MirrorStep(NamedTuple):

@@ -66,6 +66,8 @@ def _copy(damaged: Path, database: sqlite3.Connection) -> int:
     grown_to = {row[2]: row[-1] for row in readable_rows(damaged, "retention") if isinstance(row[-1], int)}
     copied = 0
     for (table,) in database.execute(_TABLES).fetchall():
+        if table == "summaries":  # of rows that may now be lost
+            continue
         insert = insert_with_rowid(database, table)
         for row in readable_rows(damaged, table, max(0, grown_to.get(table, 0) - NEWEST_ROWS_COPIED)):
             with suppress(sqlite3.IntegrityError, sqlite3.ProgrammingError, sqlite3.DataError):

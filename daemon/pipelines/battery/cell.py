@@ -12,13 +12,12 @@ from daemon.core.ports import Reporter
 from daemon.errors import InputError
 from daemon.pipelines.battery.kind import CycleMessage
 from daemon.pipelines.battery.store import BatteryStore, CellRecord, CellSource, StoredCycles
+from daemon.pipelines.battery.summary import CellSummary, JudgedCycle, footing_of
 from drivers.reading import Instant
 from models.arrays import Floats
 from models.cycles.accounting import AT, discharge_in, measured_row, measurements_of
-from models.cycles.cycle import CycleSettings, Discharge, DischargeCurve, FinishedDischarge
+from models.cycles.cycle import CycleSettings, FinishedDischarge
 from models.cycles.history import CellHistory, LifeLimit, judge_cells, judge_one
-from models.cycles.importing import after_import
-from models.cycles.measurements import CellMeasurements
 from models.cycles.missed import Outage, has_not_aged, missed_cycles
 from models.cycles.screening import DischargeColumns
 from models.cycles.verdicts import LEAST_CYCLES, Swap
@@ -29,40 +28,27 @@ _MATERIAL = 0.005
 _FULL_FALL = 0.2
 
 
-class JudgedCycle(NamedTuple):
-    cycle: int
-    valid: bool
-    trend_ah: float  # its capacity, on the footing of the cell's first conditions
+# Up to this many cycles, reading and judging a history takes no longer than handing it to another thread is worth.
+SHORT_HISTORY = 500
 
 
-class CellSummary(NamedTuple):
-    """All that stays in memory of a cell between its cycles."""
+class EndedDischarge(NamedTuple):
+    """With all that is needed to number it."""
 
-    last: JudgedCycle | None
-    last_wall: float | None
-    last_reason: str | None
-    capacity_ah: float | None  # of the last valid cycle, and its discharge
-    usual: Discharge | None
-    soh: float | None
-    threshold: float | None
-    changed_at: float  # the age at the last lasting change of conditions
-    verdicts: bytes  # compressed, to tell which of the stored ones a new cycle revises
+    finished: FinishedDischarge
+    at: Instant
+    is_correction: bool  # of the last discharge, now that it is certainly over
+    outages: Sequence[Outage]
+    from_start: bool
 
-    @classmethod
-    def of(cls, history: CellHistory, rows: Floats) -> "CellSummary":
-        valid = rows[history.valid][-1:]
-        wall = rows[-1, AT["wall"]] if len(rows) else math.nan
-        return cls(
-            JudgedCycle(int(history.last_age), bool(history.valid[-1]), history.capacity[-1]) if len(rows) else None,
-            None if math.isnan(wall) else float(wall),
-            history.reason(-1) if len(rows) else None,
-            valid.item(AT["capacity_ah"]) if len(valid) else None,
-            discharge_in(valid[0]) if len(valid) else None,
-            history.soh,
-            history.threshold,
-            history.changes[-1].age if history.changes else 0.0,
-            zlib.compress(history.verdict.tobytes()),
-        )
+
+class JudgedEntry(NamedTuple):
+    new: StoredCycles
+    rows: Floats  # of the whole history, with the new one
+    history: CellHistory  # of the last cell in them
+    at: Instant
+    notice: str | None = None  # of cycles that were missed
+    early_ah: float = math.nan  # the capacity that it corrects
 
 
 class CellOnTest:
@@ -82,25 +68,51 @@ class CellOnTest:
         self._reporter, self._end_changed = reporter, end_changed
         self._unsaved = StoredCycles.none()
         self._is_whole = False  # whether the unsaved cycles take the place of all that the disk has
+        self.last_issued = 0  # a number that was published, though the history may have lost its cycle
+        self.on_numbered: Callable[[], None] = lambda: None  # after the commit of a change, or its refusal
 
     @cached_property
     def summary(self) -> CellSummary:
-        if not self.record.is_measured_to(self._settings):
-            self._rewrite(self._store.cycles(self.record, with_curves=True).remeasured(self._settings))
-            if count := len(self._unsaved.rows):
-                self._reporter.event("recomputed", f"{count} cycles were measured again to the new cutoff and window")
-            return self.summary
-        stored = self._store.cycles(self.record)
-        history = self._judged(stored)
-        self._store.revise(self.record, history, np.flatnonzero(history.valid != self._store.validity(self.record)))
-        return self._summarise(history, stored.rows)
+        """Without a stored one that holds, only the count is known until the history has been reviewed."""
+        if summary := self._stored_summary():
+            return summary
+        if last := self._store.last_cycle(self.record):
+            return CellSummary(JudgedCycle(last, False, math.nan))
+        high_v, low_v = self._settings.window_v
+        if not self.is_measured:
+            self.update(cutoff_v=self._settings.cutoff_v, high_v=high_v, low_v=low_v)
+        return self._summarise(self._judged(StoredCycles.none()), StoredCycles.none().rows)
+
+    @property
+    def settings(self) -> CycleSettings:
+        return self._settings
+
+    @property
+    def limit(self) -> LifeLimit:
+        return self._limit
+
+    @property
+    def is_measured(self) -> bool:
+        return self.record.is_measured_to(self._settings)
+
+    @property
+    def is_saved(self) -> bool:
+        return not (self._is_whole or len(self._unsaved.rows))
+
+    def doubt(self) -> None:
+        """The stored cycles may no longer be those that the summary is of."""
+        self.last_issued = max(self.last_issued, self.summary.last_cycle)
+        self.summary = self.summary._replace(footing="")
+
+    def adopt(self, record: CellRecord, summary: CellSummary) -> None:
+        """The outcome of a review."""
+        self.record = record
+        self._hold(summary)
 
     def source(self) -> CellSource:
         """For the worker, which can read the history as it now stands, with its curves."""
-        until = self.summary.last.cycle if self.summary.last else 0
-        return CellSource(
-            self._store.history.path, self.record, self._settings, self._limit, self._unsaved, self._is_whole, until
-        )
+        path, until = self._store.history.path, self.summary.last_cycle
+        return CellSource(path, self.record, self._settings, self._limit, self._unsaved, self._is_whole, until)
 
     def history(self) -> CellHistory:
         """Without curves."""
@@ -113,38 +125,32 @@ class CellOnTest:
         whole = measurements_of(measured_row(finished, CycleSettings())[None], None)
         return bool(DischargeColumns(whole, 0).has_reached(end_v))
 
-    def add(self, finished: FinishedDischarge, outages: Sequence[Outage], from_start: bool, at: Instant) -> bool:
-        """Returns whether anything was published, as `correct` does."""
-        stored, last = self._cycles(), self.summary.last
-        seen = [(int(row[0]), each) for row in stored.rows[-2 * LEAST_CYCLES :] if (each := discharge_in(row))]
-        capacity_ah = finished.curve.capacity_ah(self._settings.cutoff_v)
-        missed = missed_cycles(
-            seen, finished.discharge, outages, lambda count: has_not_aged(self.history(), capacity_ah, count)
-        )
-        number = (last.cycle if last else 0) + 1 + (missed or 0)
-        if missed is None:
-            self._reporter.event(
-                "cycles missed", f"cycles may have gone unseen before cycle {number}; none was counted"
-            )
-        elif missed:
-            self._reporter.event(
-                "cycles missed", f"{missed} cycles went unseen before cycle {number}, and were counted"
-            )
-        opens_test = from_start and self.record.serial == 1 and not seen
-        values = {"cycle": number, "wall": at.wall, "missed_before": missed or 0, "opens_test": opens_test}
-        return self._enter(stored, measured_row(finished, self._settings, **values), finished.curve, at)
+    def judging(self, ended: EndedDischarge) -> Callable[[], JudgedEntry | None]:
+        """The slow part of a new cycle, which may run on another thread. It gives None if there is nothing new."""
+        return partial(self._corrected if ended.is_correction else self._added, self._reader(), ended)
 
-    def correct(self, finished: FinishedDischarge, at: Instant) -> bool:
-        """The last discharge, now that it is certainly over. It is published again only if it differs."""
-        stored, discharge = self._cycles(self.source().last_cycle), finished.discharge
-        seen = discharge_in(stored.rows[-1]) if len(stored.rows) else None
-        if not (seen and math.isclose(seen.started_s, discharge.started_s, rel_tol=1e-12)):
+    def enter(self, entry: JudgedEntry) -> bool:
+        """Returns whether anything was published. A correction is only if it differs."""
+        before, (new, rows, history, at, notice, early_ah) = self.summary, entry
+        if notice:
+            self._reporter.event("cycles missed", notice)
+        self._keep(self._unsaved.overlaid(new))
+        if history.swaps:
+            swap = history.swaps[-1]
+            self._swap(swap._replace(age=rows[swap.row, AT["cycle"]]), StoredCycles(rows, []), at)
+            return True
+        self._store.put(self.record, history, new, len(history) - 1)
+        self._revise(history, len(history) - 1)
+        self._summarise(history, rows)
+        if history.changes and (change := history.changes[-1]).age > before.changed_at:
+            share = f"which gives {change.capacity_share:.1%} of the first capacity"
+            text = f"from cycle {change.age:.0f} on, {change.conditions}, {share}, is the new normal"
+            self._reporter.event("conditions changed", text)
+        was_valid = before.last and before.last.valid
+        if was_valid == history.valid[-1] and math.isclose(rows[-1, AT["capacity_ah"]], early_ah, rel_tol=_MATERIAL):
             return False
-        if seen.seconds == discharge.seconds and seen.end_seen:
-            return False
-        row = measured_row(finished, self._settings, **dict(zip(AT, stored.rows[-1].tolist(), strict=True)))
-        row[AT["wall"]] = at.wall
-        return self._enter(self._cycles(), row, finished.curve, at, early_ah=stored.rows[-1, AT["capacity_ah"]])
+        self._publish(history, len(history) - 1, at)
+        return True
 
     def ids_used(self) -> set[str]:
         return {record.cell_id for record in (self.record, *self._store.cells(self.record.channel))}
@@ -158,14 +164,6 @@ class CellOnTest:
     def update(self, **changes: object) -> None:
         self.record = self.record._replace(**changes)  # type: ignore[arg-type]
         self._store.put_cell(self.record)
-
-    def import_earlier(self, earlier: CellMeasurements) -> None:
-        stored = self._committed(self.record)
-        rows = after_import(earlier, stored.rows, self._settings.cutoff_v)
-        curves = [
-            curve for row, curve in zip(stored.rows, stored.curves, strict=True) if not math.isnan(row[AT["wall"]])
-        ]
-        self._rewrite(StoredCycles(rows, [None] * (len(rows) - len(curves)) + curves))
 
     def undo_swap(self, at: Instant) -> CellRecord:
         """Give its cycles back to the cell before, for good. Returns the cell that is no more."""
@@ -183,44 +181,61 @@ class CellOnTest:
         self._publish(self._rewrite(earlier.overlaid(later)), len(earlier.rows), at)
         return mistaken
 
+    def _stored_summary(self) -> CellSummary | None:
+        summary = self._store.summary(self.record.channel, "cell", CellSummary)
+        holds = summary and summary.footing == footing_of(self.record, self._settings, self._limit)
+        return summary if summary and holds and summary.last_cycle == self._store.last_cycle(self.record) else None
+
+    def _added(self, read: Callable[[], StoredCycles], ended: EndedDischarge) -> JudgedEntry:
+        stored, finished, last = read(), ended.finished, self.summary.last_cycle
+        seen = [(int(row[0]), each) for row in stored.rows[-2 * LEAST_CYCLES :] if (each := discharge_in(row))]
+        capacity_ah = finished.curve.capacity_ah(self._settings.cutoff_v)
+        missed = missed_cycles(
+            seen, finished.discharge, ended.outages, lambda n: has_not_aged(self._judged(stored), capacity_ah, n)
+        )
+        number, notice = max(last + (missed or 0), self.last_issued) + 1, None
+        if missed is None:
+            notice = f"cycles may have gone unseen before cycle {number}; none was counted"
+        elif unseen := number - 1 - max(last, self.last_issued):
+            notice = f"{unseen} cycles went unseen before cycle {number}, and were counted"
+        opens_test = ended.from_start and self.record.serial == 1 and not (seen or self.last_issued > last)
+        values = {"cycle": number, "wall": ended.at.wall, "missed_before": number - 1 - last, "opens_test": opens_test}
+        return self._entry(stored, measured_row(finished, self._settings, **values), ended)._replace(notice=notice)
+
+    def _corrected(self, read: Callable[..., StoredCycles], ended: EndedDischarge) -> JudgedEntry | None:
+        rows, discharge = read(self.summary.last_cycle).rows, ended.finished.discharge
+        seen = discharge_in(rows[-1]) if len(rows) else None
+        if not (seen and math.isclose(seen.started_s, discharge.started_s, rel_tol=1e-12)):
+            return None
+        if seen.seconds == discharge.seconds and seen.end_seen:
+            return None
+        row = measured_row(ended.finished, self._settings, **dict(zip(AT, rows[-1].tolist(), strict=True)))
+        row[AT["wall"]] = ended.at.wall
+        return self._entry(read(), row, ended)._replace(early_ah=rows[-1, AT["capacity_ah"]])
+
+    def _entry(self, stored: StoredCycles, row: Floats, ended: EndedDischarge) -> JudgedEntry:
+        new = StoredCycles(row[None], [ended.finished.curve])
+        rows = stored.overlaid(new).rows
+        return JudgedEntry(
+            new, rows, judge_cells(measurements_of(rows, self._settings.cutoff_v), self._limit)[-1], ended.at
+        )
+
     def _judged(self, stored: StoredCycles) -> CellHistory:
         return judge_one(measurements_of(stored.rows, self._settings.cutoff_v), self._limit)
 
-    def _cycles(self, since: float = 0) -> StoredCycles:
-        assert self.summary  # which measures them again if the settings have changed
-        return self._unsaved if self._is_whole else self._store.cycles(self.record, since=since).overlaid(self._unsaved)
+    def _cycles(self) -> StoredCycles:
+        return self._reader()()
+
+    def _reader(self) -> Callable[..., StoredCycles]:
+        """It holds on to what is unsaved now, since a commit may come while it reads."""
+        record, unsaved, is_whole = self.record, self._unsaved, self._is_whole
+        return lambda since=0: unsaved if is_whole else self._store.cycles(record, since=since).overlaid(unsaved)
 
     def _committed(self, record: CellRecord) -> StoredCycles:
-        assert self.summary
         self._store.history.commit()
         if fault := self._store.history.fault:
             raise InputError(fault)
         return self._store.cycles(record, with_curves=True)
-
-    def _enter(
-        self, stored: StoredCycles, row: Floats, curve: DischargeCurve, at: Instant, early_ah: float = math.nan
-    ) -> bool:
-        before, new = self.summary, StoredCycles(row[None], [curve])
-        stored = stored.overlaid(new)
-        self._keep(self._unsaved.overlaid(new))
-        measured = measurements_of(stored.rows, self._settings.cutoff_v)
-        history = judge_cells(measured, self._limit)[-1]
-        if history.swaps:
-            swap = history.swaps[-1]
-            self._swap(swap._replace(age=measured.age[swap.row]), stored, at)
-            return True
-        self._store.put(self.record, history, new, len(history) - 1)
-        self._revise(history, len(history) - 1)
-        self._summarise(history, stored.rows)
-        if history.changes and (change := history.changes[-1]).age > before.changed_at:
-            share = f"which gives {change.capacity_share:.1%} of the first capacity"
-            text = f"from cycle {change.age:.0f} on, {change.conditions}, {share}, is the new normal"
-            self._reporter.event("conditions changed", text)
-        was_valid = before.last and before.last.valid
-        if was_valid == history.valid[-1] and math.isclose(row[AT["capacity_ah"]], early_ah, rel_tol=_MATERIAL):
-            return False
-        self._publish(history, len(history) - 1, at)
-        return True
 
     def _swap(self, swap: Swap, stored: StoredCycles, at: Instant) -> None:
         old, moved = (
@@ -248,7 +263,7 @@ class CellOnTest:
         history = self._judged(stored)
         self._store.remove_cycles(self.record)
         self._store.put(self.record, history, stored)
-        self._is_whole = True
+        self._is_whole, self.last_issued = True, 0
         self._keep(stored)
         self._summarise(history, stored.rows)
         return history
@@ -260,10 +275,15 @@ class CellOnTest:
     def _forget(self, saved: StoredCycles) -> None:
         if saved is self._unsaved and not self._store.history.fault:
             self._unsaved, self._is_whole = StoredCycles.none(), False
+        self.on_numbered()
 
     def _summarise(self, history: CellHistory, rows: Floats) -> CellSummary:
-        self.summary = CellSummary.of(history, rows)
-        was, ended = self.record.eol_cycle, None if history.eol_age is None else math.ceil(history.eol_age)
+        return self._hold(CellSummary.of(history, rows, footing_of(self.record, self._settings, self._limit)))
+
+    def _hold(self, summary: CellSummary) -> CellSummary:
+        self.summary = summary
+        self._store.put_summary(self.record.channel, "cell", summary)
+        was, ended = self.record.eol_cycle, summary.eol_cycle
         if ended != was:
             self.update(eol_cycle=ended)
             name = self.record.cell_id
@@ -273,7 +293,7 @@ class CellOnTest:
                 )
                 self._end_changed(self.record._replace(eol_cycle=None), was)
             if ended is not None and (was is None or ended > was):
-                self._reporter.event("end of life", f"{name} fell below {history.threshold:.6g} Ah at cycle {ended}")
+                self._reporter.event("end of life", f"{name} fell below {summary.threshold:.6g} Ah at cycle {ended}")
                 self._end_changed(self.record, None)
         return self.summary
 

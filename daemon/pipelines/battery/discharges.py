@@ -7,19 +7,22 @@ discharge that looks finished is announced after a short wait, and corrected if 
 import logging
 import math
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from config.schema import Config
+from daemon.core.job_queue import JobQueue
 from daemon.core.ports import Ports, Reporter
 from daemon.core.state import SavePolicy
-from daemon.pipelines.battery.cell import CellOnTest, JudgedCycle
+from daemon.pipelines.battery.cell import SHORT_HISTORY, CellOnTest, EndedDischarge, JudgedEntry
 from daemon.pipelines.battery.kind import CLOCK_STUCK, WRONG_SIGN, Activity
+from daemon.pipelines.battery.summary import JudgedCycle
 from drivers.reading import Instant, Readings
 from models.cycles import verdicts
 from models.cycles.accounting import TEST_START_S
-from models.cycles.cycle import FinishedDischarge, Samples
+from models.cycles.cycle import Discharge, DischargeCurve, FinishedDischarge, Samples
 from models.cycles.detector import OFFSET_SHARE, RAN_DOWN, CycleDetector
 from models.cycles.missed import Outage
 from models.cycles.screening import voltage_rose
@@ -50,6 +53,28 @@ log = logging.getLogger(__name__)
 Row = list[float | None]
 
 
+class WaitingDischarge(msgspec.Struct):
+    """One that is over, until its cell's history has been read. It is saved, so that a stop cannot lose it."""
+
+    discharge: list[Any]  # its fields
+    first_bin: int
+    bins: list[list[float]]
+    at: Instant
+    is_correction: bool
+    outages: list[Outage]
+    from_start: bool
+
+    @classmethod
+    def of(cls, ended: EndedDischarge) -> "WaitingDischarge":
+        (discharge, curve), at, is_correction, outages, from_start = ended
+        values = [each.item() if isinstance(each, np.generic) else each for each in msgspec.structs.astuple(discharge)]
+        return cls(values, int(curve.first), curve.bins.tolist(), at, is_correction, list(outages), from_start)
+
+    def ended(self) -> EndedDischarge:
+        finished = FinishedDischarge(Discharge(*self.discharge), DischargeCurve(self.first_bin, np.array(self.bins)))
+        return EndedDischarge(finished, self.at, self.is_correction, self.outages, self.from_start)
+
+
 class DischargeState(msgspec.Struct):
     """What a successor needs, to carry on in mid-discharge. Times in seconds are on the detector's scale."""
 
@@ -63,6 +88,7 @@ class DischargeState(msgspec.Struct):
     unloaded_at_s: float = 0.0
     outages: list[Outage] = []
     from_start: bool = False  # whether the channel's first sample was the test's first
+    waiting: list[WaitingDischarge] = []
 
 
 class ChannelState(msgspec.Struct):
@@ -79,7 +105,10 @@ class DischargeTracker:
         reporter: Reporter,
         cell: CellOnTest,
         after_cycles: Callable[[Instant, JudgedCycle | None], None],
+        judging: JobQueue,
+        is_cell_ready: Callable[[], bool],
     ) -> None:
+        self._judging, self._is_cell_ready, self._is_judging = judging, is_cell_ready, False
         self._ports, self._reporter, self._cell, self._after_cycles = ports, reporter, cell, after_cycles
         section = config.batteries[reporter.name]
         columns = section.columns(config.point)
@@ -104,7 +133,7 @@ class DischargeTracker:
         self._rows: list[Row] = []
         self._last_row: Row | None = None
         self._missed_a_poll = True
-        self._was_loaded = self._has_announced = False
+        self._was_loaded = self._has_announced = self._is_outdated = False
         self._fed_mono = self._loaded_mono = self._due_mono = self._saved_s = -math.inf
         self._saves = 0, SavePolicy(1, 0.0)  # with the number of channels that it is for
         self._fed_time = state.last_time
@@ -132,6 +161,10 @@ class DischargeTracker:
             self.save()
 
     def tick(self, now: Instant, channels: int) -> None:
+        if self.state.waiting:
+            self.enter_waiting()
+            if self._has_announced:
+                self.save()
         stopped = self._was_loaded and not self._is_loaded()
         if self._last_row is None or not (now.mono >= self._due_mono or len(self._rows) >= _TICK_ROWS or stopped):
             return
@@ -176,7 +209,35 @@ class DischargeTracker:
         if not self._is_loaded():
             self._hand_on(self.detector.finish())
             self.detector = CycleDetector(self.detector.discharge_sign, elapsed_s=self.detector.now_s)
+        self.enter_waiting(at_once=True)
         self.save()
+
+    def forget_up_to(self, wall: float) -> None:
+        """Cycles were published up to then, and lost. If this state is older, its discharges were among them."""
+        if self.state.last_at and self.state.last_at.wall <= wall:
+            self._is_outdated, self.state.waiting = True, []
+
+    def enter_waiting(self, at_once: bool = False) -> None:
+        """A long history is read and judged off the loop."""
+        if at_once:
+            self.stop_judging()
+        while self.state.waiting and not self._is_judging and self._is_cell_ready():
+            work = self._cell.judging(self.state.waiting[0].ended())
+            if at_once or self._cell.summary.last_cycle <= SHORT_HISTORY:
+                try:
+                    entry = work()
+                except Exception as error:
+                    self._failed(error)
+                else:
+                    self._enter(entry)
+            else:
+                self._is_judging = True
+                self._judging.submit(self, work, self._judged, self._failed)
+
+    def stop_judging(self) -> None:
+        """The discharge goes on waiting."""
+        self._judging.cancel(self)
+        self._is_judging = False
 
     def activity(self, now_mono: float) -> Activity:
         last_at = self.state.last_at
@@ -234,9 +295,14 @@ class DischargeTracker:
         host_s = max(at.wall - state.last_at.wall, 0.0) if restarted else at.mono - state.last_at.mono
         rebooted = restarted and state.clock is None and abs(lost_s - host_s) > _CLOCKS_AGREE_S
         began_s = self.detector.now_s
+        if self._is_outdated:
+            self.detector.finish()
         if lost_s < 0 or rebooted or not same_clock:
             lost_s = host_s
             self._hand_on(self.detector.interrupt(lost_s))
+        elif self._is_outdated:
+            self.detector.interrupt(lost_s)
+        self._is_outdated = False
         outages = [each for each in state.outages if each.middle_s > state.announced_s]
         outages.append(Outage(lost_s, began_s + lost_s / 2))
         state.outages = sorted(outages)[-_OUTAGES_KEPT:]
@@ -270,12 +336,26 @@ class DischargeTracker:
             if not (state.last_at and (again or started_s > state.announced_s)):
                 continue
             state.announced_s, state.loaded_host_s, self._has_announced = started_s, 0.0, True
-            if again:
-                is_news = self._cell.correct(finished, state.last_at)
-            else:
-                is_news = self._cell.add(finished, state.outages, state.from_start, state.last_at)
+            state.waiting.append(
+                WaitingDischarge.of(EndedDischarge(finished, state.last_at, again, state.outages, state.from_start))
+            )
+            self.enter_waiting()
             rose = voltage_rose(finished.discharge.start_v, finished.discharge.end_v)
             problem = f"the voltage rose during a discharge: {verdicts.WRONG_SIGN}"
             self._reporter.check(WRONG_SIGN, problem if rose else None)
-            if is_news:
-                self._after_cycles(state.last_at, None if again else self._cell.summary.last)
+
+    def _judged(self, entry: JudgedEntry | None) -> None:
+        self._is_judging = False
+        self._enter(entry)
+        self.save()
+
+    def _enter(self, entry: JudgedEntry | None) -> None:
+        waiting, self._has_announced = self.state.waiting.pop(0), True
+        if entry and self._cell.enter(entry):
+            self._after_cycles(waiting.at, None if waiting.is_correction else self._cell.summary.last)
+
+    def _failed(self, error: Exception) -> None:
+        """A discharge that cannot be judged must not block the next."""
+        self._is_judging, self._has_announced = False, True
+        self.state.waiting.pop(0)
+        self._reporter.crashed(error)

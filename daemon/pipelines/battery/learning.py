@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -277,11 +277,14 @@ def fit_type(job: FitJob) -> FitResult:
     """Fit on the finished cells if they have changed, or else, if asked, on those and the ones still on test."""
     limit, live = life_limit(job.section), job.live and load_references(job.live.address)
     files, problems = read_references(job.references, job.settings, job.section.features)
-    finished, running = _stored_cells(job, live)
     names, stems = {path.name for path in files}, Counter(path.stem for path in files)
     filed = {path.stem if stems[path.stem] == 1 else str(path): cell.limited(limit) for path, cell in files.items()}
     filed = ReferenceSet(filed).cells
     del files  # with their whole curves
+    data = _fingerprint(filed.values(), [*(record.label for record, _ in _records(job, False)), *job.section.features])
+    if data == job.known_data and not job.cause.with_running:  # as at most starts, which so read no history
+        return FitResult(data, problems)
+    finished, running = _stored_cells(job, live)
     data = _fingerprint(filed.values(), [*finished, *job.section.features])
     candidate = ReferenceSet(filed | finished)
     meta: dict[str, object] = {"site": job.site, "files": sorted(names)}
@@ -321,17 +324,21 @@ def load_references(address: VersionAddress) -> ReferenceSet:
     return references_in(Library(address.folder, read_only=True).load(address.number))
 
 
-def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, CellHistory], dict[str, CellHistory]]:
-    """The type's finished cells and, if they are asked for, those still on test that have aged enough."""
-    store, limit = BatteryStore(History.read_only(job.history)), life_limit(job.section)
-    records = store.cells()
+def _records(job: FitJob, with_running: bool) -> Iterator[tuple[CellRecord, bool]]:
+    """The type's cells, and whether each is still on its channel."""
+    records = BatteryStore(History.read_only(job.history)).cells()
     present = {record.channel: record for record in records}
-    finished, running = {}, {}
     for record in records:
         is_present = present[record.channel] is record
         is_of_type = record.type == job.section.type and (record.type or record.channel in job.is_learning)
-        if not is_of_type or (is_present and record.eol_cycle is None and not job.cause.with_running):
-            continue
+        if is_of_type and (with_running or not is_present or record.eol_cycle is not None):
+            yield record, is_present
+
+
+def _stored_cells(job: FitJob, live: ReferenceSet | None) -> tuple[dict[str, CellHistory], dict[str, CellHistory]]:
+    """The type's finished cells and, if they are asked for, those still on test that have aged enough."""
+    limit, finished, running = life_limit(job.section), {}, {}
+    for record, is_present in _records(job, job.cause.with_running):
         history = CellSource(job.history, record, job.settings, limit)()
         # A paused channel teaches nothing new, unless the retraining was asked of that very channel.
         is_asked = job.cause.with_running and record.channel == job.cause.channel

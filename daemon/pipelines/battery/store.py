@@ -2,11 +2,13 @@
 
 import math
 import struct
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
 from config.battery import Battery
@@ -20,7 +22,7 @@ from models.cycles.importing import joins_up
 from models.cycles.measurements import CYCLE_COLUMNS
 
 # `measured` is a cycle's row of FIELDS, as little-endian doubles. The curve is bulky, and has a table of its own,
-# so that reading a history touches few pages.
+# so that reading a history touches few pages. `summaries` can all be made again from the other tables.
 _TABLES = """
 CREATE TABLE IF NOT EXISTS battery_cells (
     channel TEXT, serial INTEGER, cell_id TEXT, type TEXT, cutoff_v REAL, high_v REAL, low_v REAL, eol_cycle INTEGER,
@@ -32,8 +34,11 @@ CREATE TABLE IF NOT EXISTS battery_cycles (
 CREATE TABLE IF NOT EXISTS battery_details (
     channel TEXT, serial INTEGER, cycle INTEGER, curve BLOB, PRIMARY KEY (channel, serial, cycle));
 CREATE TABLE IF NOT EXISTS battery_misses (
-    wall REAL, channel TEXT, cell_id TEXT, cycle INTEGER, expected_ah REAL, capacity_ah REAL, model_version INTEGER)
+    wall REAL, channel TEXT, cell_id TEXT, cycle INTEGER, expected_ah REAL, capacity_ah REAL, model_version INTEGER);
+CREATE TABLE IF NOT EXISTS summaries (channel TEXT, part TEXT, value BLOB, PRIMARY KEY (channel, part))
 """
+T = TypeVar("T")
+_CURVES_AT_ONCE = 500
 _OF_CELL = "channel = ? AND serial = ?"
 _CYCLE_TABLES = "battery_cycles", "battery_details"
 _ROW_BYTES = 8 * len(FIELDS)
@@ -87,10 +92,7 @@ class StoredCycles(NamedTuple):
     def remeasured(self, settings: CycleSettings) -> "StoredCycles":
         """To new settings. Imported cycles that no longer join up with the others leave the trend."""
         rows = np.reshape([remeasured(*each, settings) for each in zip(*self, strict=True)], self.rows.shape)
-        if not joins_up(rows, settings.cutoff_v):
-            imported = np.isnan(rows[:, AT["wall"]])
-            rows[imported, AT["valid"]], rows[imported, AT["window_time_s"]] = 0, np.nan
-        return StoredCycles(rows, self.curves)
+        return StoredCycles(_joined_up(rows, settings), self.curves)
 
 
 class CellSource(NamedTuple):
@@ -144,6 +146,43 @@ class BatteryStore:
         curves = dict(self.history.query(f"SELECT cycle, curve FROM battery_details {where}", params))
         return StoredCycles(rows, [_curve_in(curves.get(cycle)) for cycle in rows[:, AT["cycle"]].tolist()])
 
+    def remeasured_rows(self, cell: CellRecord, settings: CycleSettings) -> Floats:
+        """As `StoredCycles.remeasured`, with few curves in memory at a time."""
+        rows = self.cycles(cell).rows
+        sql = f"SELECT cycle, curve FROM battery_details WHERE {_OF_CELL} AND cycle BETWEEN ? AND ?"
+        for start in range(0, len(rows), _CURVES_AT_ONCE):
+            piece = rows[start : start + _CURVES_AT_ONCE]
+            curves = dict(self.history.query(sql, (*cell.key, *piece[[0, -1], AT["cycle"]].tolist())))
+            piece[:] = [remeasured(row, _curve_in(curves.get(row[AT["cycle"]])), settings) for row in piece]
+        return _joined_up(rows, settings)
+
+    def last_serial(self, channel: str) -> int:
+        """Of the cells that have cycles, whether or not their records have survived."""
+        return self._highest("serial", "channel = ?", (channel,))
+
+    def last_cycle(self, cell: CellRecord) -> int:
+        return self._highest("cycle", _OF_CELL, cell.key)
+
+    def _highest(self, column: str, where: str, params: tuple[object, ...]) -> int:
+        found = self.history.query(f"SELECT max({column}) FROM battery_cycles WHERE {where}", params)
+        return found[0][0] if found and type(found[0][0]) is int else 0
+
+    def summary(self, channel: str, part: str, kind: type[T]) -> T | None:
+        """None if it is missing or damaged."""
+        for (value,) in self.history.query(
+            "SELECT value FROM summaries WHERE (channel, part) = (?, ?)", (channel, part)
+        ):
+            with suppress(msgspec.DecodeError, TypeError, ValueError, zlib.error):
+                return msgspec.msgpack.decode(zlib.decompress(value), type=kind)
+        return None
+
+    def put_summary(self, channel: str, part: str, summary: object) -> None:
+        value = zlib.compress(msgspec.msgpack.encode(summary), 1)  # which adds a checksum
+        self.history.write("REPLACE INTO summaries VALUES (?, ?, ?)", (channel, part, value))
+
+    def forget_summaries(self, channel: str) -> None:
+        self.history.write("DELETE FROM summaries WHERE channel = ?", (channel,))
+
     def validity(self, cell: CellRecord) -> list[bool]:
         sql = f"SELECT valid FROM battery_cycles WHERE {_OF_CELL} ORDER BY cycle"
         return [bool(valid) for (valid,) in self.history.query(sql, cell.key)]
@@ -167,6 +206,14 @@ class BatteryStore:
             details = *key, curve and curve.to_bytes()
             self.history.write("REPLACE INTO battery_details VALUES (?, ?, ?, ?)", details, urgent=True)
 
+    def put_measurements(self, cell: CellRecord, history: CellHistory, rows: Floats) -> None:
+        """Of cycles that are stored already. Their curves are left as they are."""
+        sql = f"UPDATE battery_cycles SET {' = ?, '.join(_READABLE)} = ?, measured = ? WHERE {_OF_CELL} AND cycle = ?"
+        for at, row in enumerate(rows):
+            judged = history.row(at)
+            values = *(judged[name] for name in _READABLE), packed_row(row), *cell.key, judged["cycle"]
+            self.history.write(sql, values, urgent=True)
+
     def revise(self, cell: CellRecord, history: CellHistory, rows: Iterable[int]) -> None:
         sql = f"UPDATE battery_cycles SET valid = ?, reason = ? WHERE {_OF_CELL} AND cycle = ?"
         for row in rows:
@@ -182,6 +229,13 @@ class BatteryStore:
     ) -> None:
         row = wall, cell.channel, cell.cell_id, cycle, expected_ah, trend_ah, version
         self.history.write("INSERT INTO battery_misses VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def _joined_up(rows: Floats, settings: CycleSettings) -> Floats:
+    if not joins_up(rows, settings.cutoff_v):
+        imported = np.isnan(rows[:, AT["wall"]])
+        rows[imported, AT["valid"]], rows[imported, AT["window_time_s"]] = 0, np.nan
+    return rows
 
 
 def _curve_in(stored: Any) -> DischargeCurve | None:
