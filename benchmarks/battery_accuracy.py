@@ -1,7 +1,7 @@
 """Errors of battery life forecasts on the public cells. The own-curve model never sees the set that it scores.
 
 Settings were chosen on the `train` cells of Severson, and on every second cell of the other sets, from the first.
-The rest are called unseen here.
+The rest are called unseen here. docs/battery-life.md says what else was in view.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
