@@ -14,7 +14,7 @@ from models.life.reference_set import ReferenceSet, repeats
 LEAST_SCORED = 3
 # More cells would take longer, and hardly change the means.
 MOST_SCORED = 40
-STAGES = {"Early: up to 35% of life": 0.35, "Middle: 35% to 65%": 0.65, "Late: after 65%": 1.0}
+STAGES = {"Up to 35% of life": 0.35, "35% to 65%": 0.65, "After 65%": 1.0}
 T = TypeVar("T")
 
 
@@ -59,15 +59,23 @@ class Accuracy:
         return {name: StageScore.of(trials) for name, trials in self.by_stage().items()} | {"All": self.overall}
 
 
-def accuracy_of(cells: Mapping[str, CellHistory], references: ReferenceSet, settings: ForecastSettings) -> Accuracy:
-    """Finished cells are forecast as those on test were. Finished references are forecast from the other references."""
+def accuracy_of(
+    cells: Mapping[str, CellHistory],
+    earlier: Mapping[str, CellHistory],
+    references: ReferenceSet,
+    settings: ForecastSettings,
+) -> Accuracy:
+    """Finished cells are forecast as those on test were. Finished references are forecast from the other references.
+
+    `earlier` has the references' whole records, of which the set keeps only what it learns from.
+    """
     names = sorted(name for name, cell in cells.items() if cell.trend and not references.has_seen(cell))
     repeated = repeats([cells[name] for name in names])
     own = {name: cells[name] for index, name in enumerate(names) if index not in repeated}
     uses_references = settings.method == "auto" and references.model() is not None
     tests = (
         Backtest(own, settings, uses_references, references=references),
-        Backtest(dict(sorted(references.cells.items())), settings, uses_references),
+        Backtest({name: earlier[name] for name in sorted(references.cells)}, settings, uses_references),
     )
     finished = [(test, name) for test in tests for name in test.ages]
     if len(finished) < LEAST_SCORED:

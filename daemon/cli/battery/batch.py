@@ -36,7 +36,8 @@ class Batch:
         self._may_swap = not args.no_swaps
         self.problems: list[str] = []
         self.cells = self._judged(paths, options)
-        self.references = self._references(args.reference, replace(options, join=False, either_sign=True))
+        self.earlier = by_name(self._judged(args.reference, replace(options, join=False, either_sign=True)))
+        self.references = self._references(self.earlier)
         for name in args.features:
             if not any(name in each.history.measured.columns for each in self.cells if each.history is not None):
                 raise InputError(f"--features: no cell has numbers in a column {name!r}")
@@ -73,8 +74,7 @@ class Batch:
             found = found._replace(notes=(*found.notes, remark))
         return GivenCell(found, history)
 
-    def _references(self, paths: Sequence[str], options: ReadOptions) -> ReferenceSet:
-        earlier = by_name(self._judged(paths, options))
+    def _references(self, earlier: dict[str, CellHistory]) -> ReferenceSet:
         units = {each.history.age_unit for each in self.cells if each.history is not None}
         theirs = {history.age_unit for history in earlier.values()}
         if earlier and units - theirs:

@@ -50,7 +50,9 @@ def run(args: argparse.Namespace) -> int:
         end_of_life=_end_of_life(batch),
         as_of=args.at,
         cells=cells,
-        accuracy=accuracy_of({cell.name: cell.history for cell in cells}, batch.references, batch.settings),
+        accuracy=accuracy_of(
+            {cell.name: cell.history for cell in cells}, batch.earlier, batch.references, batch.settings
+        ),
         settings=_settings(args, batch),
         problems=batch.problems,
         properties=sheet.names,
