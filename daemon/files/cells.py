@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -10,7 +11,7 @@ from typing import IO, NamedTuple
 from daemon.errors import USER_ERRORS, InputError, one_line
 from daemon.files.cycle_table import TableCell, is_cycle_table, table_cells
 from daemon.files.cyclers import Naming
-from daemon.files.folders import FileGroup, continue_each_other, file_groups, natural_order
+from daemon.files.folders import FileGroup, continue_each_other, each_start_as_new, file_groups, natural_order
 from daemon.files.grid import Grid, open_grid, open_grids
 from daemon.files.headers import Header
 from daemon.files.recordings import Recording, measure_pieces, measure_recording
@@ -141,7 +142,8 @@ def _cells_in(group: FileGroup, options: ReadOptions) -> list[FoundCell]:
                     sheet = grid.sheet if len(grids) > 1 and not options.join else ""
                     if is_cycle_table(header := Header(grid, options.naming)):
                         for cell in table_cells(grid, header):
-                            tables["/".join(filter(None, (sheet, cell.name)))].append(cell)
+                            noted = cell._replace(notes=(*cell.notes, *_unread_tables(grid, options.naming)))
+                            tables["/".join(filter(None, (sheet, cell.name)))].append(noted)
                         continue
                     reader = SampleReader(header)
                     if len(group.files) == len(grids) == 1 and not reader.has_cells:
@@ -153,6 +155,13 @@ def _cells_in(group: FileGroup, options: ReadOptions) -> list[FoundCell]:
             *(_joined_tables(group.label, name, pieces) for name, pieces in tables.items() if name not in recordings),
             *(_joined_samples(group.label, name, pieces, options.settings) for name, pieces in recordings.items()),
         ]
+
+
+def _unread_tables(grid: Grid, naming: Naming) -> Iterator[str]:
+    for sheet, layout in grid.other_sheets.items():
+        with suppress(InputError):
+            if is_cycle_table(Header(Grid(iter(()), layout), naming)):
+                yield f"sheet {sheet!r} was not read, since its columns differ from those of sheet {grid.sheet!r}"
 
 
 def _measured(path: Path, grid: Grid, reader: SampleReader, options: ReadOptions) -> CellMeasurements:
@@ -184,6 +193,11 @@ def _joined_tables(file: str, name: str, pieces: Sequence[TableCell]) -> FoundCe
     records = [piece.measured for piece in pieces if isinstance(piece.measured, CellMeasurements)]
     if errors := [piece.measured for piece in pieces if isinstance(piece.measured, InputError)]:
         return found._replace(problem=f"{found.label}: {errors[0]}")
+    if each_start_as_new(records):
+        advice = "name their folder itself, without --join"
+        return found._replace(
+            problem=f"{found.label}: its files each start as a new cell does; if they are different cells, {advice}"
+        )
     return found._replace(measured=joined(records))
 
 

@@ -13,8 +13,9 @@ from daemon.files.cyclers import Role
 from daemon.files.grid import Field, Grid, Labels
 from daemon.files.headers import Column, Header
 from daemon.files.numbers import to_number
+from daemon.files.stamps import date_readings
 from daemon.files.table_rows import check_rows, in_order, without_running_total
-from daemon.files.times import date_readings, is_time
+from daemon.files.times import is_time
 from daemon.files.units import QUANTITIES, Unit
 from models.arrays import Floats
 from models.cycles.measurements import CYCLE_COLUMNS, AgeUnit, CapacityUnit, CellMeasurements, CurveTable

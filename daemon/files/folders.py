@@ -68,6 +68,22 @@ def continue_each_other(records: Sequence[CellMeasurements]) -> bool:
     return len(records) > 1 and (_ages_go_on(records) or _fade_goes_on(records))
 
 
+def each_start_as_new(records: Sequence[CellMeasurements]) -> bool:
+    """Whether two of these tables are plainly different cells: they fade side by side, and are no copies."""
+    records = [each[each.capacity > 0] for each in records if np.count_nonzero(each.capacity > 0) > 3]
+    records = list({each.capacity[:3].tobytes(): each for each in sorted(records, key=len)}.values())
+    records.sort(key=lambda each: _level(each.capacity[:3]))
+    for one, other in pairwise(records):
+        walls = [each.wall for each in (one, other) if each.wall is not None]
+        if len(walls) == 2 and min(wall[-1] for wall in walls) < max(wall[0] for wall in walls):
+            continue  # in turn, as after a swap
+        starts, ends = ([_level(each.capacity[part]) for each in (one, other)] for part in (slice(3), slice(-3, None)))
+        shared_fade = min(starts) - max(ends)
+        if one.age[0] == other.age[0] and shared_fade > max(_SAME_LEVEL * starts[0], 2 * (starts[1] - starts[0])):
+            return True
+    return False
+
+
 def _ages_go_on(records: Sequence[CellMeasurements]) -> bool:
     """Whether one is numbered on from another, at the capacity that the other had reached."""
     for later in (each for each in records if len(each) > 1):

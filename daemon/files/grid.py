@@ -92,6 +92,7 @@ class Grid:
         self.step = list(step)
         self.names = layout.names + self._step_names
         self.sheet = ""  # of a workbook: the one that is being read
+        self.other_sheets: dict[str, Layout] = {}  # the tables in it that have other columns
         self.skipped_rows = Tally()
         self.unreadable: dict[int, Tally] = {}
         self._filler_allowed = MAX_FILLER_LINES
@@ -260,10 +261,11 @@ def open_grids(path: Path, part_sheets: bool = True) -> Iterator[list[Grid]]:
     grids: list[Grid] = []
     try:
         if is_workbook(path):
-            sheets = read_sheets(path)
+            sheets, others = read_sheets(path)
             for run in runs_of(sheets) if part_sheets else [sheets]:
                 grids.append(Grid(chain.from_iterable(sheet.blocks() for sheet in run), run[0].layout))
                 grids[-1].sheet = run[0].name
+            grids[0].other_sheets = {sheet.name: sheet.layout for sheet in others}
             yield grids
         else:
             with contextlib.closing(read_blocks(path)) as blocks:
@@ -278,7 +280,7 @@ def text_blocks(path: Path) -> Generator[TextBlock]:
     if not is_workbook(path):
         yield from read_blocks(path)
         return
-    sheets = read_sheets(path)
+    sheets, _ = read_sheets(path)
     head = rows_text(islice(sheets[0].rows(), sheets[0].layout.header_lines), sheets[0].layout.mark)
     for block in chain.from_iterable(sheet.blocks() for sheet in sheets):
         yield TextBlock(1 if head else block.first_line, head + rows_text(block.rows, sheets[0].layout.mark))

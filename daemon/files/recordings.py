@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from daemon.errors import InputError
-from daemon.files.times import date_readings
+from daemon.files.stamps import date_readings
 from models.arrays import Floats
 from models.cycles.accounting import measure_samples
 from models.cycles.cycle import CycleSettings, Samples

@@ -12,9 +12,9 @@ from daemon.errors import InputError
 from daemon.files.clock import find_clock
 from daemon.files.cyclers import Naming, Role
 from daemon.files.grid import Field, Grid, Labels, open_grid
-from daemon.files.headers import Header
+from daemon.files.headers import Column, Header
 from daemon.files.numbers import is_number
-from daemon.files.times import date_readings
+from daemon.files.stamps import date_readings
 from models.arrays import Floats
 from models.cycles.cycle import Samples
 
@@ -22,6 +22,10 @@ from models.cycles.cycle import Samples
 _LARGEST = 1e15
 # A clock that resets or drops out falls now and then. More often than both of these, the rows are out of order.
 _MOST_FALLING, _FEW_FALLS = 0.4, 10
+# Rows of one time differ by these shares at a change of step. More often than both limits, they are of several cells.
+_LEAP: dict[Role, float] = {"voltage": 0.01, "current": 0.1}
+_MOST_MIXED, _FEW_MIXED = 0.3, 50
+_SEVERAL_CELLS = "if the file holds several cells, try --column cell=NAME"
 # Dates are slow to read, and the test time tells those of the rows between.
 _ROWS_A_DATE = 200
 _COLDEST_C = -200  # a thermometer that is not there reads absolute zero
@@ -66,8 +70,11 @@ class SampleReader:
                 self._factors[role] = column.unit.factor
         if states:
             self._fields["state"] = Field(states[0].position, _Directions(header).__getitem__)
-        for column in header.find("cell")[:1]:
+        channels = header.find("channel")[:1]
+        for column in header.find("cell")[:1] or [each for each in channels if _varies(header, each)]:
             self._fields["cell"] = Field(column.position, self._cells)
+        if channels and not self.has_cells:
+            self._fields["channel"] = Field(channels[0].position, self._cells, every=_ROWS_A_DATE)
         for column in (*header.find("date"), *header.find("time")):
             if date_readings(header.sample(column)[:1]) and (column in header.find("date") or clock.field.convert):
                 self._fields.setdefault("date", Field(column.position, self._dates, every=_ROWS_A_DATE))
@@ -90,6 +97,8 @@ class SampleReader:
             whole = np.logical_and.reduce([np.abs(column) < _LARGEST for column in chunk.columns[:3]])
             columns = dict(zip(self._fields, chunk.columns, strict=True))
             cells = self._cells.texts
+            if "channel" in columns and len(set(filter(None, cells))) > 1:
+                raise InputError(f"the channel changes; {_SEVERAL_CELLS}")
             for place in np.unique(columns["cell"]).astype(int) if self.has_cells else [None]:
                 cell, rows = ("", whole) if place is None else (cells[place], whole & (columns["cell"] == place))
                 if rows.any():
@@ -108,6 +117,12 @@ class SampleReader:
         time_s = self._clock.to_seconds(columns["time"])
         if np.count_nonzero(time_s[1:] < time_s[:-1]) > max(_MOST_FALLING * len(time_s), _FEW_FALLS):
             raise InputError(f"from line {line} on, the time keeps falling: sort the rows, oldest first")
+        if np.count_nonzero(at_once := time_s[1:] == time_s[:-1]) > (
+            most := max(_MOST_MIXED * len(time_s), _FEW_MIXED)
+        ):
+            leaps = [np.abs(np.diff(values[role])) > _LEAP[role] * np.abs(values[role]).max() for role in _LEAP]
+            if np.count_nonzero(at_once & np.logical_or(*leaps)) > most:
+                raise InputError(f"from line {line} on, rows of the same time keep disagreeing; {_SEVERAL_CELLS}")
         if "date" in columns:
             dated = ~np.isnan(columns["date"])
             places = columns["date"][dated].astype(int).tolist()
@@ -119,6 +134,11 @@ class SampleReader:
             counter[columns["state"] > 0] = 0.0  # a step's counter counts a charge too
         self.rows += len(time_s)
         return Samples(time_s, values["voltage"], values["current"], temperature, counter)
+
+
+def _varies(header: Header, column: Column) -> bool:
+    first = (row[column.position] for row in header.layout.first_rows if column.position < len(row))
+    return len({*header.sample(column), *first} - {""}) > 1
 
 
 def _started(header: Header) -> list[tuple[float, str]]:

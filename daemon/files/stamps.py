@@ -1,4 +1,4 @@
-"""The dates and times of a plant's log, as seconds since 1970. Its rows may come in any order."""
+"""A column of dates and times, as seconds since 1970. Its rows may come in any order."""
 
 import contextlib
 import math
@@ -19,6 +19,7 @@ from models.arrays import Floats
 HOUR_S = 3600.0
 _EPOCH, _UTC_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH_DAYS = 25569
+_YEAR_1990, _YEAR_2100 = 6.3e8, 4.1e9
 
 
 class Stamps:
@@ -62,14 +63,39 @@ class Stamps:
         """Times with no zone are given as if they were UTC."""
         if self.has_zone and self._has_local:
             raise InputError("some times have a zone and others have none; export them all in UTC")
-        readings = [midnights(date) for date in self._dates if date]
-        forms = [form for form in readings[0] if all(form in each for each in readings)] if readings else [""]
-        if not forms:
+        if not (readings := self._midnights()):
             raise InputError("the dates are not all written in one way; export them as 2027-01-31")
         # A log runs on from day to day, so the right reading is the one that keeps its dates closest together.
-        days = min(([each[form] for each in readings] for form in forms), key=lambda each: np.ptp(each or [0]))
+        return self._from(min(readings, key=lambda each: np.ptp(each or [0])))
+
+    def readings(self) -> list[Floats]:
+        """The seconds, once for each way in which all the dates can be read."""
+        return [self._from(days) for days in self._midnights()]
+
+    def _midnights(self) -> list[tuple[float, ...]]:
+        dates = [midnights(date) for date in self._dates if date]
+        forms = [form for form in dates[0] if all(form in each for each in dates)] if dates else [""]
+        return list(dict.fromkeys(tuple(each[form] for each in dates) for form in forms))
+
+    def _from(self, days: Sequence[float]) -> Floats:
         result: Floats = np.array([0.0, *days])[np.asarray(self._date_numbers)] + np.asarray(self._seconds)
         return result
+
+
+def date_readings(cells: Sequence[str]) -> list[Floats]:
+    """As `Stamps.readings`, and none if the cells are no dates. A date needs no time, and may be a number."""
+    if all(map(is_missing, cells)):
+        return []
+    stamps = Stamps()
+    with contextlib.suppress(ValueError):
+        for cell in cells:
+            stamps.add(cell if ":" in cell or is_missing(cell) else f"{cell} 00:00")
+        return stamps.readings()
+    with contextlib.suppress(ValueError):
+        numbers = np.array(["nan" if is_missing(cell) else cell.replace(",", ".") for cell in cells], dtype=float)
+        both = numbers, (numbers - _SPREADSHEET_EPOCH_DAYS) * 86400
+        return [each for each in both if np.nanmin(each) > _YEAR_1990 and np.nanmax(each) < _YEAR_2100]
+    return []
 
 
 def _split(cell: str) -> tuple[str, float, bool]:

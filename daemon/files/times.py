@@ -3,14 +3,10 @@
 import contextlib
 import math
 import re
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 
-import numpy as np
-
 from daemon.files.numbers import is_missing
-from models.arrays import Floats
 
 # 74:21:26, 0:00:01.5, Maccor's "1d 02:03:4.5", Neware's 0:00:01:500 and 1.02:03:04.
 _DURATION = re.compile(
@@ -25,7 +21,6 @@ _DATE_FORMATS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %b %y", "%d %B %Y", "%b %d %Y", "%B %d %Y"),
 )
-_SPREADSHEET_1970, _YEAR_1990, _YEAR_2100 = 25569, 6.3e8, 4.1e9
 
 
 def is_time(cell: str) -> bool:
@@ -71,35 +66,6 @@ class StampReader:
             self._midnight += min(steps, key=lambda step: (step < 0, abs(step)))
         self._date = date
         return self._midnight + clock
-
-
-def date_readings(cells: Sequence[str]) -> list[Floats]:
-    """Dates, with or without a time, as seconds since 1970: once for each way in which all of them can be read.
-
-    01/02 may be day or month first. Numbers are seconds since 1970, or a spreadsheet's days since 1900.
-    """
-    known = np.array([not is_missing(cell) for cell in cells], dtype=bool)
-    readings = []
-    for values in _readings([cell for cell, is_known in zip(cells, known, strict=True) if is_known]):
-        readings.append(np.full(len(cells), np.nan))
-        readings[-1][known] = values
-    return list({reading.tobytes(): reading for reading in readings}.values()) if known.any() else []
-
-
-def _readings(cells: Sequence[str]) -> list[Sequence[float]]:
-    with contextlib.suppress(ValueError):
-        moments = map(datetime.fromisoformat, cells)
-        return [[(each if each.tzinfo else each.replace(tzinfo=UTC)).timestamp() for each in moments]]
-    with contextlib.suppress(ValueError):
-        numbers = np.array([cell.replace(",", ".") for cell in cells], dtype=float)
-        both = numbers, (numbers - _SPREADSHEET_1970) * 86400
-        return [each.tolist() for each in both if ((each > _YEAR_1990) & (each < _YEAR_2100)).all()]
-    with contextlib.suppress(ValueError):
-        stamps = [split_stamp(cell if ":" in cell else f"{cell} 0:00") for cell in cells]
-        dates = {date: midnights(date) for date, _, _ in stamps}
-        forms = [form for form in _DATE_FORMATS if all(form in readings for readings in dates.values())]
-        return [[dates[date][form] + clock for date, clock, _ in stamps] for form in forms]
-    return []
 
 
 def split_stamp(cell: str) -> tuple[str, float, bool]:

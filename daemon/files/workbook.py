@@ -56,17 +56,18 @@ def is_workbook(path: Path) -> bool:
     return _magic(path) in (_ZIP, _OLD_EXCEL) or path.suffix.lower() in _NEWARE
 
 
-def read_sheets(path: Path) -> list[Sheet]:
-    """The sheets that hold the largest table, in their order."""
+def read_sheets(path: Path) -> tuple[list[Sheet], list[Sheet]]:
+    """The sheets that hold the largest table, in their order, and those that hold other tables."""
     _check_packing(path)
     if path.suffix.lower() in _NEWARE:
-        return [_neware_records(path)]
+        return [_neware_records(path)], []
     sheets = _tables_in(path)
     sizes = Counter[tuple[str, ...]]()
     for sheet in sheets:
         sizes[sheet.layout.names] += sheet.size
     ((names, _),) = sizes.most_common(1)
-    return [sheet for sheet in sheets if sheet.layout.names == names]
+    largest = [sheet for sheet in sheets if sheet.layout.names == names]
+    return largest, [sheet for sheet in sheets if sheet.layout.names != names]
 
 
 def sheet_texts(path: Path) -> Iterator[str]:

@@ -12,7 +12,7 @@ import sys
 import pytest
 
 from daemon.data import NASA_TABLES
-from tests.daemon.files.laboratory import ARBIN, records, write_text
+from tests.daemon.files.laboratory import ARBIN, records, write_text, write_workbook
 from tests.models.life.curves import fade
 
 B0005 = NASA_TABLES / "B0005.csv"
@@ -199,3 +199,27 @@ def test_a_doubt_about_a_table_is_named(battery, tmp_path, header, row, status, 
 def test_cycles_keeps_an_age_that_is_not_whole(battery, tmp_path):
     path = table(tmp_path / "t.csv", FADE[:3], ("days", "capacity_ah"), step=0.5)
     assert [row["days"] for row in battery("cycles", path)[1]] == [0.5, 1, 1.5]
+
+
+def test_a_sub_folder_of_different_cells_is_not_one_long_life(battery, tmp_path):
+    for life in 60, 70:
+        table(tmp_path / "batch" / f"{life}.csv", fade(life, 50))
+    status, _, err = battery("predict", tmp_path, "--eol-pct", 80)
+    assert status == 2 and "each start as a new cell" in err
+
+
+def test_a_sheet_with_other_columns_is_not_dropped_in_silence(battery, tmp_path):
+    rows = list(enumerate(FADE, 1))
+    path = write_workbook(tmp_path / "w.xlsx", A=[["cycle", "capacity_ah"], *rows], B=[["cycle", "Q (Ah)"], *rows[:30]])
+    assert "sheet 'B' was not read" in battery("predict", path, "--eol-pct", 80)[2]
+
+
+def test_samples_of_several_channels_are_parted_or_refused(battery, tmp_path):
+    rows = [[*row[:4], times * row[4], row[5], times] for row in records([1, 1]) for times in (1, 2)]
+    found = battery("cycles", write_text(tmp_path / "known.csv", rows, [*ARBIN, "Channel"]))[1]
+    assert [(row["cell"], round(row["capacity_ah"], 2)) for row in found] == [("1", 1), ("1", 1), ("2", 2), ("2", 2)]
+    status, _, err = battery("cycles", write_text(tmp_path / "unknown.csv", rows, [*ARBIN, "Slot"]))
+    assert status == 2 and "--column cell=NAME" in err
+    stacked = [[*row, channel] for channel in (1, 2) for row in records([1] * 150)]
+    status, _, err = battery("cycles", write_text(tmp_path / "stacked.csv", stacked, [*ARBIN, "Channel"]))
+    assert status == 2 and "the channel changes" in err
