@@ -79,10 +79,15 @@ class ModbusClient:
             await (self._get_in_step(request) if self.port.is_open else self.port.open())
         await self._clear_way(request, fence)
         rivals = self._unanswered[request.shape[0]].rivals(request, self.port.loop.time())
+        began = self.port.loop.time()
         replies = [await self._ask(request)]
         # Spaced ids are few, and may come round again while a reply is still owed.
         while rivals and (self._spaces_ids or not self._reply_numbered) and not outvoted(rivals, replies):
             replies.append(await self._ask(request))
+        if replies.count(replies[0]) < len(replies):
+            # A late reply in the vote leaves a true one over. On a busy line that would displace the next, and so on
+            # until the late one is forgotten. Two replies were under way at once, so one takes no longer than the vote.
+            await self.port.listen(min(self.port.loop.time() - began, self._link.timeout_s))
         return replies
 
     async def _get_in_step(self, request: ModbusRequest) -> None:

@@ -300,3 +300,21 @@ async def test_a_late_enron_reply_is_never_the_next_answer(late_s):
     assert None in watch.values("a")
     assert_never_mixed(watch)
     assert watch.values("b")[-1] == 222
+
+
+@pytest.mark.parametrize(("quirk", "unit"), [("none", 1), ("unit 0", 2)])
+@pytest.mark.parametrize("late_s", [0.45, 0.47, 0.5, 0.52])
+@in_skipped_time
+async def test_the_reply_that_a_late_one_displaced_is_not_forgotten_on_a_busy_line(quirk, unit, late_s):
+    plc = Modbus("rtu", BLOCKS, manner="reordering")
+    plc.delay = lambda request: 0.03
+    devices = {
+        "one": "period_s = 0.001\npoints.a = { address = 0 }",
+        "two": f"period_s = 0.001\nunit_id = {unit}\npoints.b = {{ address = 100 }}",
+    }
+    async with polling("rtu", plc, devices, **with_quirk(plc, quirk)) as watch:
+        await sleep(1)
+        plc.delay_once(late_s, lambda request: request.address == 0)
+        await sleep(6)
+    assert set(watch.values("a", "one")) == {111, None}
+    assert set(watch.values("b", "two")) - {None} == {222}

@@ -56,6 +56,13 @@ def by_the_letters(data, point):
     return struct.unpack(">" + STRUCT_CODES[point.type], b"".join(registers))[0]
 
 
+def meaning(raw, kind):
+    if kind.startswith("bcd"):
+        digits = [raw >> 4 * place & 15 for place in range(8)]
+        return math.nan if max(digits) > 9 else sum(digit * 10**place for place, digit in enumerate(digits))
+    return -(raw & 0x7FFF) if kind == "sign_magnitude16" and raw >> 15 else raw
+
+
 def pieces(data, cuts):
     return [data[start:end] for start, end in pairwise([0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)])]
 
@@ -97,7 +104,8 @@ def test_any_memory_decodes_to_the_right_finite_value_or_to_null_with_a_reason(d
         if point.table in BIT_TABLES:
             expected = memory[point.address // 8] >> point.address % 8 & 1
         else:
-            expected = by_the_letters(memory[2 * point.address :][: 2 * point.width], point) * point.scale
+            number = by_the_letters(memory[2 * point.address :][: 2 * point.width], point)
+            expected = meaning(number, point.type) * point.scale
         assert values[name] == (pytest.approx(expected, rel=1e-12) if math.isfinite(expected) else None)
         assert (values[name] is None) == (name in faults)
 
