@@ -69,7 +69,7 @@ class CellFeatures:
         usable = cell.valid & (cell.age < cell.changes[0].age) if cell.changes else cell.valid
         self._columns = _columns(cell)
         known = {name: np.isfinite(column) for name, column in self._columns.items()}
-        if curves := cell.measured.curves:
+        if (curves := cell.measured.curves) and len(curves.voltage_v) and np.ptp(curves.voltage_v) > 2 * CURVE_STEP_V:
             some = curves.charge[:, :: -(-len(curves.voltage_v) // (4 * LEAST_VOLTAGES))]
             known[CURVE] = np.isfinite(some).any(axis=1)
         rows = ((name, np.flatnonzero(usable & each)) for name, each in known.items())

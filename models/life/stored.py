@@ -19,7 +19,7 @@ KEPT_CURVES = 1.02
 def compact(cell: CellHistory) -> CellHistory:
     """With no more than a forecast reads. Whole, the curves of a set of references would fill the memory."""
     measured, curves = cell.measured, None
-    if measured.curves:
+    if measured.curves and len(measured.curves.voltage_v):
         rows = np.flatnonzero(cell.valid & np.isfinite(measured.curves.charge).any(axis=1))
         steps = np.log1p(cell.age[rows] - cell.age[0]) // np.log(KEPT_CURVES)
         rows = rows[np.diff(steps, append=np.inf) > 0]

@@ -190,3 +190,11 @@ def test_a_cell_that_drops_away_from_its_references_is_abnormal_well_before_its_
 def test_recoveries_after_rests_are_no_knee():
     cell = read_cycle_table(NASA_TABLES / "B0018.csv").limited(LifeLimit(1.38))
     assert not any("knee" in forecast(cell.until(age), AUTO).warnings for age in range(20, 100, 2))
+
+
+def test_curves_that_span_next_to_no_voltage_are_passed_over():
+    def narrow(cell):
+        return with_columns(cell, CurveTable(np.array([4.1, 4.09]), np.outer(cell.capacity, [0.1, 0.2])))
+
+    references = reference_set([narrow(history(fade(life))) for life in (180, 200, 220)])
+    assert references.forecast(narrow(history(fade(205, 150))), AUTO).eol_cycle == pytest.approx(205, rel=0.05)
