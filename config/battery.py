@@ -1,4 +1,4 @@
-"""The section for one battery channel."""
+"""The section for one battery channel, or for a folder of exports."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -22,8 +22,12 @@ _UNITS = {
 
 
 class Battery(Section, frozen=True, kw_only=True):
-    voltage: PointRef
-    current: PointRef
+    voltage: PointRef = ""
+    current: PointRef = ""
+    follow: FilePath | None = None
+    scan_s: Annotated[float, Meta(ge=0.01, le=86_400)] = 10.0
+    column: tuple[str, ...] = ()
+    layouts: FilePath | None = None
     time: PointRef | None = None
     temperature: PointRef | None = None
     capacity_counter: PointRef | None = None
@@ -43,6 +47,15 @@ class Battery(Section, frozen=True, kw_only=True):
     retrain_after: Annotated[int, Meta(ge=1)] = 10
 
     def __post_init__(self) -> None:
+        if self.follow is None:
+            if missing := [key for key in ("voltage", "current") if not getattr(self, key)]:
+                raise ValueError(f"{missing[0]}: this required key is missing; for a folder of exports, give `follow`")
+            if self.column or self.layouts:
+                raise ValueError(f"{'column' if self.column else 'layouts'}: it describes files, so it needs `follow`")
+        elif points := [key for key in _UNITS if getattr(self, key)]:
+            raise ValueError(f"{points[0]}: a section with `follow` reads files, and takes no points")
+        elif "{cell}" not in self.follow:
+            raise ValueError('follow: needs {cell} where the path names the cell, as in "exports/{cell}/*.csv"')
         if self.window_v[0] <= self.window_v[1]:
             raise ValueError("window_v: must be [high, low], with high over low")
         if self.eol_ah is None and self.eol_pct is None:
@@ -59,7 +72,7 @@ class Battery(Section, frozen=True, kw_only=True):
         """For each column of a sample, its point and the conversion from that point's unit; None if it has no point."""
         columns: list[tuple[str, Conversion] | None] = []
         for key, wanted in _UNITS.items():
-            if (reference := getattr(self, key)) is None:
+            if not (reference := getattr(self, key)):
                 columns.append(None)
                 continue
             unit = point(reference).unit

@@ -19,7 +19,7 @@ def cautions(config: Config) -> Iterator[str]:
     for name, device in config.devices.items():
         yield from device_cautions(name, device)
     for name, cell in config.batteries.items():
-        if cell.voltage == cell.current:
+        if cell.voltage and cell.voltage == cell.current:
             yield f"batteries.{name}.current: {cell.current} is the voltage's point too"
     keys = {path: f"batteries.{name}.reference" for name, cell in config.batteries.items() for path in cell.reference}
     for path, key in keys.items():

@@ -15,8 +15,9 @@ from daemon.core.clock import Clock
 from daemon.core.current import CurrentValues
 from daemon.core.engine import Engine
 from daemon.core.local_server import LocalServer
-from daemon.core.pipeline import writable_points
-from daemon.core.ports import Executors
+from daemon.core.pipeline import Subject, writable_points
+from daemon.core.ports import Executor, Executors
+from daemon.core.scans import Scans
 from daemon.core.sink import SinkPorts
 from daemon.core.sinks import Sinks, system_subject
 from daemon.core.sources import DeviceSummary, Sources
@@ -58,12 +59,17 @@ class Service:
             self._history,
             clock.now,
             lambda name, message, at: self._sinks.publish(name, message, at),
-            Executors(worker.executor(0, FORECAST_TIMEOUT_S), worker.executor(1, TRAINING_TIMEOUT_S), disk.submit),
+            Executors(
+                worker.executor(0, FORECAST_TIMEOUT_S), worker.executor(1, TRAINING_TIMEOUT_S), disk.submit, self._apart
+            ),
             lambda point, value, done: self._sources.write(point, value, done),
             disk.wait_until_idle,
         )
         self._housekeeping = Housekeeping(self._history, disk, engine.system, clock.now)
         self._sources: Sources = Sources(self._tasks, engine.ports, engine.pipelines.on_readings)
+        self._scans = Scans(self._tasks, engine.pipelines.on_scan)
+        self._workers_apart: dict[str, Worker] = {}
+        engine.pipelines.on_members = lambda: self._sinks.on_subjects(self._subjects())
         views = self.status, SubjectViews(engine, self._sources, self._sink_statuses), CurrentValues(engine.ports)
         view = SinkPorts(clock, self._history, engine.alarms, engine.system, engine.commands, *views)
         self._sinks: Sinks = Sinks(registry.SINKS, view)
@@ -157,9 +163,21 @@ class Service:
         self._config = config
         self._housekeeping.history_days = config.storage.history_days
         await self._sources.apply(config, writable_points(pipelines.kinds, config))
-        subjects = [system_subject(registry.SINKS, config), *self._sources.subjects(), *pipelines.subjects()]
+        self._scans.apply(pipelines.running)
+        await self._sinks.start(self._subjects())
+
+    def _subjects(self) -> list[Subject]:
+        """All there are now. The alarms of any others are cleared."""
+        system, pipelines = system_subject(registry.SINKS, self._config), self._engine.pipelines
+        subjects = [system, *self._sources.subjects(), *pipelines.subjects()]
         self._engine.alarms.keep_only({f"{s.group}/{s.name}/{rule.code}" for s in subjects for rule in s.alarms})
-        await self._sinks.start(subjects)
+        return subjects
+
+    def _apart(self, key: str) -> Executor:
+        if key not in self._workers_apart:
+            self._workers_apart[key] = Worker(on_health=lambda _: None, retries=False)  # its owner tells of failures
+            self._tasks.start(self._workers_apart[key].run())
+        return self._workers_apart[key].executor(0, TRAINING_TIMEOUT_S)
 
     async def _stop(self) -> None:
         """Stop the sources first, so that all they produced is sent or saved."""

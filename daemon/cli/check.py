@@ -8,6 +8,7 @@ from config.cautions import cautions
 from config.protocols import POLLED
 from config.schema import Config
 from config.service import Mqtt
+from daemon.cli.followed import folder_reports, print_folder
 from daemon.cli.options import add_config_option
 from daemon.cli.output import add_json_option, cell_text, print_record
 from daemon.core.clock import Clock
@@ -39,13 +40,22 @@ def run(args: argparse.Namespace) -> int:
         counts[group if group.endswith("s") else f"{kind.noun}s"] = len(getattr(config, group))
     writes = sorted(writable_points(kinds, config))
     hints = list(cautions(config))
+    folders = folder_reports(config)
     if args.json:
-        print_record({"ok": True, "site": config.site, **counts, "writes": writes, "hints": hints}, as_json=True)
+        hints += [
+            f"batteries.{each.folder}.follow: {text}" for each in folders for text in (each.reason, *each.hints) if text
+        ]
+        found = {"folders": msgspec.to_builtins(folders)} if folders else {}
+        print_record(
+            {"ok": True, "site": config.site, **counts, "writes": writes, "hints": hints, **found}, as_json=True
+        )
         return 0
     print(f"{args.config} is ok. Site {config.site}: {', '.join(f'{name} {count}' for name, count in counts.items())}.")
     print(f"It lets the daemon write to {', '.join(writes) or 'no device'}.")
     for hint in hints:
         print(f"hint: {cell_text(hint)}")
+    for folder in folders:
+        print_folder(folder)
     return 0
 
 

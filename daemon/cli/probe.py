@@ -9,6 +9,7 @@ from config.endpoint import SerialLine
 from config.errors import shown, suggestion
 from config.loader import load_config
 from config.schema import Config
+from daemon.cli.followed import folder_reports, print_folder
 from daemon.cli.output import add_json_option, cell_text, print_rows
 from daemon.core.clock import Clock
 from daemon.core.local import NotRunning, ProbeRequest, ask
@@ -21,25 +22,29 @@ DAEMON_TIMEOUT_S = 120.0  # a probe waits its turn, and may take many requests o
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-c", "--config", type=Path, required=True, metavar="FILE")
-    parser.add_argument("device", nargs="?", metavar="DEVICE", help="only this device")
+    parser.add_argument("device", nargs="?", metavar="DEVICE", help="only this device or followed folder")
     add_json_option(parser)
     parser.set_defaults(run=run)
 
 
 def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
-    if not config.devices:
-        raise InputError(f"{args.config} has no devices")
-    if args.device is not None and args.device not in config.devices:
-        raise InputError(f"no device {shown(args.device)}{suggestion(args.device, config.devices)}")
-    reports = asyncio.run(_probe_all(config, [args.device] if args.device else list(config.devices)))
+    known = [*config.devices, *(name for name, section in config.batteries.items() if section.follow)]
+    if not known:
+        raise InputError(f"{args.config} has no devices, and follows no folder")
+    if args.device is not None and args.device not in known:
+        raise InputError(f"no device {shown(args.device)}{suggestion(args.device, known)}")
+    reports = asyncio.run(_probe_all(config, [name for name in config.devices if args.device in (None, name)]))
+    folders = folder_reports(config, args.device)
     if args.json:
-        print_rows(reports, as_json=True)
+        print_rows([*reports, *folders], as_json=True)
     else:
         for index, report in enumerate(reports):
             print(end="\n" * bool(index))
             _print_report(report)
-    return 0 if all(report.online for report in reports) else 1
+        for folder in folders:
+            print_folder(folder)
+    return 0 if all(each.online for each in reports) and all(each.online for each in folders) else 1
 
 
 async def _probe_all(config: Config, names: list[str]) -> list[ProbeReport]:

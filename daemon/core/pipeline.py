@@ -19,12 +19,31 @@ from daemon.errors import InputError
 from drivers.reading import Instant, Readings
 
 
+class Scan(NamedTuple):
+    """A source that is not a link. `work` runs on a thread of its own, again and again, and may hang for good."""
+
+    work: Callable[[], Any]
+    every_s: float
+
+
 class Pipeline:
     """Watches one thing, such as a cell or a generator."""
 
     devices: frozenset[str] = frozenset()  # whose readings it wants
     unit: str | None = None  # of the fields that are in its own unit
     valid_for_s: float | None = None  # how long one of its messages can be believed, if not until the next
+    scan: Scan | None = None
+
+    @property
+    def members(self) -> Mapping[str, "Pipeline"]:
+        """Pipelines of its kind that it has found, by name. They may come and go at any scan or tick."""
+        return {}
+
+    def subject(self, usual: "Subject") -> "Subject":
+        return usual._replace(unit=self.unit, valid_for_s=self.valid_for_s)
+
+    def on_scan(self, found: Any) -> None:
+        """What the work of its `scan` returned."""
 
     def on_readings(self, readings: Readings) -> None:
         """They are among the latest values already."""

@@ -1,6 +1,7 @@
 """Builds the pipelines that a config asks for, and feeds each its readings."""
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 
 from config.schema import Config
 from daemon.core.commands import Command
@@ -16,13 +17,16 @@ class Pipelines:
         """`settle` returns once all that was queued for the disk is there."""
         self.kinds, self._ports, self._settle = kinds, ports, settle
         self.running: dict[str, Pipeline] = {}  # by source, such as `batteries/cell1`
+        self.on_members: Callable[[], None] = lambda: None  # told when pipelines came or went with no reload
+        self._configured: dict[str, Pipeline] = {}
+        self._members: dict[str, dict[str, Pipeline]] = {}  # by the source of the one that found them
         self._config: Config | None = None
         self._by_device: dict[str, list[tuple[str, Pipeline]]] = {}
 
     def apply(self, config: Config) -> None:
         """Keep those that the new config leaves as they are. The others save their state, for their successors."""
         if old := self._config:
-            running = self.running.items()
+            running = self._configured.items()
             self._close([key for key, each in running if _basis(old, key, each) != _basis(config, key, each)])
         self._config = config
         self._ports.latest.configure(config)
@@ -31,10 +35,14 @@ class Pipelines:
                 kept = {
                     key.partition("/")[2]: each for key, each in self.running.items() if key.startswith(f"{group}/")
                 }
-                if names := [name for name in getattr(config, group) if name not in kept]:
+                if names := [name for name in getattr(config, group) if f"{group}/{name}" not in self._configured]:
+                    if taken := [name for name in names if name in kept]:
+                        raise InputError(f"{group}.{taken[0]}: a {kind.noun} that was found has this name already")
                     built = kind.build(names, config, self._ports, kept)
-                    self.running |= {f"{group}/{name}": pipeline for name, pipeline in built.items()}
+                    self._configured |= {f"{group}/{name}": pipeline for name, pipeline in built.items()}
         finally:
+            self.running |= self._configured
+            self._adopt_members()
             self._by_device = {}
             for source, pipeline in self.running.items():
                 for device in pipeline.devices:
@@ -49,6 +57,15 @@ class Pipelines:
             except Exception as error:
                 Reporter(self._ports, source).crashed(error)
 
+    def on_scan(self, source: str, outcome: Future[object]) -> None:
+        try:
+            if pipeline := self.running.get(source):
+                pipeline.on_scan(outcome.result())
+        except Exception as error:
+            Reporter(self._ports, source).crashed(error)
+        if self._adopt_members():
+            self.on_members()
+
     def ticks(self) -> Iterator[None]:
         """Tick each in turn. The caller may let other work through in between, a reload included."""
         for source, pipeline in list(self.running.items()):
@@ -58,6 +75,8 @@ class Pipelines:
                 except Exception as error:
                     Reporter(self._ports, source).crashed(error)
                 yield
+        if self._adopt_members():
+            self.on_members()
         self._ports.alarms.tick(self._ports.now())
 
     def taking(self, command: Command) -> tuple[str, Pipeline]:
@@ -77,15 +96,27 @@ class Pipelines:
         for source, pipeline in self.running.items():
             group, _, name = source.partition("/")
             assert self._config
-            subject = self.kinds[group].subject(group, name, self._config)
-            yield subject._replace(unit=pipeline.unit, valid_for_s=pipeline.valid_for_s)
+            yield pipeline.subject(self.kinds[group].subject(group, name, self._config))
 
     def close(self) -> None:
-        self._close(list(self.running))
+        self._close(list(self._configured))
         self._by_device = {}
 
+    def _adopt_members(self) -> bool:
+        """Returns whether any came or went."""
+        has_changed = False
+        for source, pipeline in self._configured.items():
+            group, old = source.partition("/")[0], self._members.get(source, {})
+            if pipeline.members != old:
+                self._close([f"{group}/{name}" for name in old.keys() - pipeline.members.keys()])
+                self._members[source], has_changed = dict(pipeline.members), True
+                self.running |= {f"{group}/{name}": member for name, member in pipeline.members.items()}
+        return has_changed
+
     def _close(self, sources: list[str]) -> None:
-        for source in sources:
+        members = [f"{each.partition('/')[0]}/{name}" for each in sources for name in self._members.pop(each, ())]
+        for source in (*sources, *members):
+            self._configured.pop(source, None)
             try:
                 self.running.pop(source).close()
             except Exception as error:

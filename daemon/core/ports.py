@@ -44,6 +44,8 @@ class Executors(NamedTuple):
     forecast: Executor = run_inline
     train: Executor = run_inline
     disk: Executor = run_inline
+    # A process of its own for each key, for work that may hang, as reading from a share can.
+    apart: Callable[[str], Executor] = lambda _: run_inline
 
 
 class Ports(NamedTuple):

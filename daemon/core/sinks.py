@@ -46,6 +46,15 @@ class Sinks:
             if key not in self._tasks:
                 self._tasks[key] = self._wanted[key], asyncio.create_task(self._keep_running(key, sink))
 
+    def on_subjects(self, subjects: Sequence[Subject]) -> None:
+        """Some have come or gone while the sinks run."""
+        self._ports.values.on_subjects(subjects)
+        for key, sink in self.active.items():
+            try:
+                sink.on_subjects(subjects)
+            except Exception as error:
+                self._ports.system.crashed(error, key)
+
     async def stop(self) -> None:
         self._wanted = {}
         await self.start(())

@@ -21,6 +21,7 @@ YIELD_S = 5.0
 IDLE_S = 15.0
 # The pauses before each new try of a job that failed for no fault of its data. After the last, its owner is told.
 RETRY_AFTER_S = 1.0, 5.0, 25.0, 125.0
+_DYING_S = 3.0
 WORKER = AlarmRule("worker", "fault", "Training or forecasting fails", clear_after_s=10)
 
 
@@ -41,9 +42,9 @@ class WorkerJob(NamedTuple):
 class Worker:
     """Pickles travel only over the pipes to our own child, and never touch the disk."""
 
-    def __init__(self, on_health: Callable[[str | None], None], idle_s: float = IDLE_S) -> None:
+    def __init__(self, on_health: Callable[[str | None], None], idle_s: float = IDLE_S, retries: bool = True) -> None:
         """`on_health` is told of each failure, and gets None when no job is failing any more."""
-        self._on_health, self._idle_s = on_health, idle_s
+        self._on_health, self._idle_s, self._retries = on_health, idle_s, retries
         self._failing: set[int] = set()
         self._jobs: asyncio.PriorityQueue[WorkerJob] = asyncio.PriorityQueue()
         self._arrivals = itertools.count()
@@ -70,7 +71,7 @@ class Worker:
                 self._failing.discard(job.arrival)
                 if not (succeeded or isinstance(outcome, USER_ERRORS)):
                     self._on_health(f"Training or forecasting failed: {outcome}. Check the free memory and the log")
-                    if job.failures < len(RETRY_AFTER_S):
+                    if self._retries and job.failures < len(RETRY_AFTER_S):
                         self._failing.add(job.arrival)
                         again = job._replace(failures=job.failures + 1)
                         loop.call_later(RETRY_AFTER_S[job.failures], self._jobs.put_nowait, again)
@@ -116,4 +117,5 @@ class Worker:
             self._process = None
             with suppress(ProcessLookupError):
                 process.kill()
-            await process.communicate()
+            with suppress(TimeoutError):  # not even a kill ends a process that waits for a dead share
+                await asyncio.wait_for(process.communicate(), _DYING_S)

@@ -16,6 +16,7 @@ _NOT_DATA = (
     ".md .rst .pdf .png .jpg .jpeg .svg .html .json .toml .yaml .yml .ini .log .py .ipynb .doc .docx .pptx .zip"
     " .mps .mpl .mpr .res .sdu .sdx .cex .ccs"
 )
+_NOT_DATA_ENDINGS = (*_NOT_DATA.split(), ".tmp", ".part", ".lock")
 _NEWARE = (".nda", ".ndax")
 _LEAST_FADE, _SAME_LEVEL = 0.02, 0.03
 
@@ -40,7 +41,7 @@ def file_groups(paths: Iterable[str | Path], join: bool = False) -> list[FileGro
         files = data_files(path)
         inside = [FileGroup(str(file), (file,), given) for file in files]
         inside = [FileGroup(given, tuple(files))] if join and files else inside
-        for folder in sorted(each for each in path.iterdir() if each.is_dir() and not _is_litter(each)):
+        for folder in sorted(each for each in path.iterdir() if each.is_dir() and not is_litter(each.name)):
             inside += [FileGroup(str(folder), tuple(pieces))] if (pieces := data_files(folder)) else []
         if not inside:
             raise InputError(f"{given}: the folder holds no data files")
@@ -50,9 +51,13 @@ def file_groups(paths: Iterable[str | Path], join: bool = False) -> list[FileGro
 
 def data_files(folder: Path) -> list[Path]:
     """Those directly in it, by name. Neware's own files count only where no export lies beside them."""
-    files = [each for each in sorted(folder.iterdir()) if each.is_file() and not _is_litter(each)]
-    files = [each for each in files if each.suffix.lower() not in _NOT_DATA.split()]
-    return [each for each in files if each.suffix.lower() not in _NEWARE] or files
+    return [folder / name for name in data_names(each.name for each in sorted(folder.iterdir()) if each.is_file())]
+
+
+def data_names(names: Iterable[str]) -> list[str]:
+    """Those of one folder's files that may hold measurements."""
+    names = [name for name in names if not (is_litter(name) or name.lower().endswith(_NOT_DATA_ENDINGS))]
+    return [name for name in names if not name.lower().endswith(_NEWARE)] or names
 
 
 def natural_order(path: Path) -> list[tuple[int, str]]:
@@ -124,6 +129,6 @@ def _level(capacities: np.ndarray) -> float:
     return float(np.sort(capacities)[len(capacities) // 2])
 
 
-def _is_litter(path: Path) -> bool:
-    name = path.name.lower()
+def is_litter(name: str) -> bool:
+    name = name.lower()
     return name.startswith((".", "~$", "__", "readme", "license", "thumbs.db")) or name.endswith("~")

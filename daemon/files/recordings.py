@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,14 @@ class Recording:
             yield pickle.load(self.spool)
 
     @property
+    def is_spooled(self) -> bool:
+        return bool(self._places)
+
+    def release(self) -> None:
+        """Its samples have been laid, and the spool may go."""
+        self.spool, self._places = None, []
+
+    @property
     def starts_from_zero(self) -> bool:
         return abs(self.first_s) <= _FROM_ZERO * (self.last_s - self.first_s)
 
@@ -60,15 +68,65 @@ class Recording:
         return np.array([time_s for time_s, _ in self.stamps])
 
 
+class Arrangement(NamedTuple):
+    """Where the pieces of a cell lie on one line of time."""
+
+    shifts: dict[int, float]  # by the place of each piece, oldest first: the seconds to add to its clock
+    since_first_s: Floats  # the times, counted from the first sample, at which `dates` are known
+    dates: Floats | None
+    notes: list[str]
+
+
+class SampleLine:
+    """Lays the samples of pieces one after another. What overlaps counts once."""
+
+    def __init__(self) -> None:
+        self._reached, self._overlaps = -math.inf, True
+        self._probes = [np.empty((2, 0))]  # some times and voltages of what has been laid
+        self._earlier = self._probes[0]  # those of the pieces before the present one
+
+    def lay(self, pieces: Iterable[tuple[Recording, float]]) -> Iterator[Samples]:
+        for piece, shift in pieces:
+            self._overlaps, self._earlier = True, np.hstack(self._probes)
+            self._probes = [self._earlier]
+            yield from self.lay_on(piece, shift)
+
+    def lay_on(self, piece: Recording, shift: float) -> Iterator[Samples]:
+        """More of the piece that was laid last."""
+        for samples in piece.chunks():
+            samples = samples._replace(time_s=samples.time_s + shift)
+            if self._overlaps:
+                _check_agreement(self._earlier, samples)
+                if not (is_new := samples.time_s > self._reached).any():
+                    continue
+                self._overlaps, start = False, is_new.argmax()
+                samples = Samples._make(each if each is None else each[start:] for each in samples)
+            self._reached = samples.time_s[-1]
+            self._probes.append(np.array([samples.time_s[::_ROWS_A_PROBE], samples.voltage_v[::_ROWS_A_PROBE]]))
+            yield samples
+
+    def thin(self, most_probes: int) -> None:
+        """For a line that is kept: overlaps are then checked at fewer times."""
+        probes = np.hstack(self._probes)
+        self._earlier = probes[:, :: 1 + probes.shape[1] // most_probes].copy()
+        self._probes = [self._earlier]
+
+
 def measure_recording(recording: Recording, chunks: Iterable[Samples], settings: CycleSettings) -> CellMeasurements:
     """`recording` need be complete only when `chunks` has ended."""
     measured = measure_samples(chunks, settings, wall=0.0)
-    readings = _dates([recording])
-    return _dated(measured, recording.stamp_times - recording.first_s, readings[0][0] if len(readings) == 1 else None)
+    return replace(measured, wall=dates_at(measured.wall, arrange([recording])))
 
 
 def measure_pieces(pieces: Sequence[Recording], settings: CycleSettings) -> tuple[CellMeasurements, list[str]]:
     """As one recording, in which what overlaps counts once. Also gives notes for the user."""
+    arranged = arrange(pieces)
+    chunks = SampleLine().lay((pieces[at], shift) for at, shift in arranged.shifts.items())
+    measured = measure_samples(chunks, settings, wall=0.0)
+    return replace(measured, wall=dates_at(measured.wall, arranged)), arranged.notes
+
+
+def arrange(pieces: Sequence[Recording]) -> Arrangement:
     readings = _dates(pieces)
     if len({tuple(np.argsort([each[0] for each in dates], kind="stable")) for dates in readings}) > 1:
         raise InputError("the order of the files depends on whether their dates have the day or the month first")
@@ -76,17 +134,16 @@ def measure_pieces(pieces: Sequence[Recording], settings: CycleSettings) -> tupl
     origins = _origins_by_date(pieces, dates) if dates else _origins_by_clock(pieces)
     notes = [] if dates or len(set(origins)) == 1 else ["the files have no dates, so they were ordered by name"]
     order = sorted(range(len(pieces)), key=lambda at: (origins[at] + pieces[at].first_s, -pieces[at].last_s))
-    shifts = [origin - origins[order[0]] for origin in origins]
-    measured = measure_samples(_laid([(pieces[at], shifts[at]) for at in order]), settings, wall=0.0)
+    shifts = {at: origins[at] - origins[order[0]] for at in order}
     ends = np.maximum.accumulate([pieces[at].last_s + shifts[at] for at in order])
     breaks = np.array([pieces[at].first_s + shifts[at] for at in order])[1:] - ends[:-1]
     if days := breaks[breaks > _LONG_BREAK_S].sum() / 86400:
         notes.append(f"no file covers {days:.0f} days of the test. If the cell cycled then, its life is counted short")
     if not dates or len(readings) > 1:
-        return replace(measured, wall=None), notes
-    times = np.concatenate([piece.stamp_times + shift for piece, shift in zip(pieces, shifts, strict=True)])
-    rising = times.argsort(kind="stable")
-    return _dated(measured, times[rising] - pieces[order[0]].first_s, np.concatenate(dates)[rising]), notes
+        return Arrangement(shifts, np.empty(0), None, notes)
+    times = np.concatenate([piece.stamp_times + shifts[at] for at, piece in enumerate(pieces)])
+    rising = times.argsort(kind="stable") if len(pieces) > 1 else slice(None)
+    return Arrangement(shifts, times[rising] - pieces[order[0]].first_s, np.concatenate(dates)[rising], notes)
 
 
 def _dates(pieces: Sequence[Recording]) -> list[list[Floats]]:
@@ -126,24 +183,6 @@ def _origins_by_clock(pieces: Sequence[Recording]) -> list[float]:
     return origins
 
 
-def _laid(pieces: Iterable[tuple[Recording, float]]) -> Iterator[Samples]:
-    reached = -math.inf
-    probes = [np.empty((2, 0))]  # some times and voltages of what has been laid
-    for piece, shift in pieces:
-        overlaps, probes = True, [np.hstack(probes)]
-        for samples in piece.chunks():
-            samples = samples._replace(time_s=samples.time_s + shift)
-            if overlaps:
-                _check_agreement(probes[0], samples)
-                if not (is_new := samples.time_s > reached).any():
-                    continue
-                overlaps, start = False, is_new.argmax()
-                samples = Samples._make(each if each is None else each[start:] for each in samples)
-            reached = samples.time_s[-1]
-            probes.append(np.array([samples.time_s[::_ROWS_A_PROBE], samples.voltage_v[::_ROWS_A_PROBE]]))
-            yield samples
-
-
 def _check_agreement(probes: Floats, samples: Samples) -> None:
     time_s, voltage_v = probes[:, (probes[0] >= samples.time_s[0]) & (probes[0] <= samples.time_s[-1])]
     # An hour of overlap may come from the end of summer time.
@@ -153,12 +192,10 @@ def _check_agreement(probes: Floats, samples: Samples) -> None:
             raise InputError("two files give other voltages for the same time, so they are not pieces of one cell")
 
 
-def _dated(measured: CellMeasurements, since_first_s: Floats, dates: Floats | None) -> CellMeasurements:
-    """Turns the seconds since the first sample into dates. A test clock may stand still while the dates go on."""
-    if dates is None or measured.wall is None:
-        return replace(measured, wall=None)
-    offsets = dates - since_first_s
-    is_steady = (np.diff(since_first_s) >= 0).all()
-    return replace(
-        measured, wall=measured.wall + (np.interp(measured.wall, since_first_s, offsets) if is_steady else offsets[0])
-    )
+def dates_at(since_first_s: Floats | None, arranged: Arrangement) -> Floats | None:
+    """Turns seconds since the first sample into dates. A test clock may stand still while the dates go on."""
+    if arranged.dates is None or since_first_s is None:
+        return None
+    offsets = arranged.dates - arranged.since_first_s
+    is_steady = (np.diff(arranged.since_first_s) >= 0).all()
+    return since_first_s + (np.interp(since_first_s, arranged.since_first_s, offsets) if is_steady else offsets[0])

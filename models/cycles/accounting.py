@@ -1,9 +1,8 @@
 """Discharges become numbered rows of measurements. A file and a live channel both count here."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -89,29 +88,52 @@ def rows_of(measured: CellMeasurements) -> Floats:
     return np.column_stack([np.broadcast_to(columns.get(name, np.nan), len(measured)) for name in FIELDS])
 
 
+class CycleCounter:
+    """Numbers and measures the discharges of a recording that may still grow. Its first sample has the date `wall`."""
+
+    def __init__(self, settings: CycleSettings, wall: float | None = None) -> None:
+        self._settings, self._wall, self._opens_test = settings, wall, False
+        self.detector = CycleDetector(settings.discharge_sign)
+        self.rows: list[Floats] = []
+        self.curves: list[DischargeCurve | None] = []
+        self._seen: list[tuple[int, Discharge]] = []
+        self._has_begun = False
+
+    def feed(self, chunks: Iterable[Samples]) -> None:
+        for chunk in (chunk for chunk in chunks if len(chunk.time_s)):
+            if not self._has_begun:
+                self._has_begun, self._opens_test = True, abs(chunk.time_s[0]) <= TEST_START_S
+            self._count(self.detector.feed(chunk))
+
+    def finish(self) -> bool:
+        """The data has ended. Returns whether it ended before a charge had closed the last discharge."""
+        self._count(self.detector.interrupt())
+        self._count(still_open := self.detector.finish())
+        sign, rows = self._settings.discharge_sign, np.reshape(self.rows, (-1, len(FIELDS)))
+        if np.count_nonzero(voltage_rose(rows[:, AT["start_v"]], rows[:, AT["end_v"]])) > len(rows) / 2:
+            raise WrongSignError(f"the voltage rises while the current is {sign}: {WRONG_SIGN}")
+        if self.detector.falling_charges and not self.rows:
+            raise WrongSignError(f"the voltage falls while the current is not {sign}: {WRONG_SIGN}")
+        return bool(still_open)
+
+    def _count(self, discharges: Iterable[FinishedDischarge]) -> None:
+        for finished in discharges:
+            discharge, seen = finished.discharge, self._seen
+            missed = missed_cycles(seen, discharge, (), lambda _: False) or 0
+            number = (seen[-1][0] if seen else 0) + 1 + missed
+            began = None if self._wall is None else self._wall + discharge.started_s
+            values = {"cycle": number, "wall": began, "missed_before": missed, "opens_test": self._opens_test}
+            self.rows.append(measured_row(finished, self._settings, **values))
+            self.curves.append(finished.curve)
+            self._seen, self._opens_test = [*seen[1 - LEAST_CYCLES :], (number, discharge)], False
+
+
 def measure_samples(chunks: Iterable[Samples], settings: CycleSettings, wall: float | None = None) -> CellMeasurements:
     """Every discharge of a recording, whose first sample has the date `wall`."""
-    chunks = (chunk for chunk in chunks if len(chunk.time_s))
-    first, detector = next(chunks, None), CycleDetector(settings.discharge_sign)
-    opens_test = first is not None and abs(first.time_s[0]) <= TEST_START_S
-    seen: list[tuple[int, Discharge]] = []
-    rows, curves = [], []
-    for finished in _discharges(detector, chain([first], chunks)) if first else ():
-        discharge = finished.discharge
-        missed = missed_cycles(seen, discharge, (), lambda _: False) or 0
-        number = (seen[-1][0] if seen else 0) + 1 + missed
-        began = None if wall is None else wall + discharge.started_s
-        rows.append(
-            measured_row(finished, settings, cycle=number, wall=began, missed_before=missed, opens_test=opens_test)
-        )
-        curves.append(finished.curve)
-        seen, opens_test = [*seen[1 - LEAST_CYCLES :], (number, discharge)], False
-    measured = measurements_of(np.reshape(rows, (-1, len(FIELDS))), settings.cutoff_v, curves)
-    if np.count_nonzero(voltage_rose(measured.seen["start_v"], measured.seen["end_v"])) > len(rows) / 2:
-        raise WrongSignError(f"the voltage rises while the current is {settings.discharge_sign}: {WRONG_SIGN}")
-    if detector.falling_charges and not rows:
-        raise WrongSignError(f"the voltage falls while the current is not {settings.discharge_sign}: {WRONG_SIGN}")
-    return measured
+    counter = CycleCounter(settings, wall)
+    counter.feed(chunks)
+    counter.finish()
+    return measurements_of(np.reshape(counter.rows, (-1, len(FIELDS))), settings.cutoff_v, counter.curves)
 
 
 def _curve_table(
@@ -134,9 +156,3 @@ def _curve_table(
     charge_ah[unreached] = np.nan
     kept = np.flatnonzero(~np.isnan(charge_ah).all(axis=0) & (voltage_v >= (cutoff_v or 0)))[::-1]
     return CurveTable(voltage_v[kept], charge_ah[:, kept]) if len(kept) > 1 else None
-
-
-def _discharges(detector: CycleDetector, chunks: Iterable[Samples]) -> Iterator[FinishedDischarge]:
-    for chunk in chunks:
-        yield from detector.feed(chunk)
-    yield from detector.finish()

@@ -293,9 +293,12 @@ class CellOnTest:
                 )
                 self._end_changed(self.record._replace(eol_cycle=None), was)
             if ended is not None and (was is None or ended > was):
-                self._reporter.event("end of life", f"{name} fell below {summary.threshold:.6g} Ah at cycle {ended}")
+                self._reporter.event("end of life", f"{name} fell below {self._where(summary.threshold, ended)}")
                 self._end_changed(self.record, None)
         return self.summary
+
+    def _where(self, capacity: float | None, age: int) -> str:
+        return f"{capacity:.6g} Ah at cycle {age}"
 
     def _publish(self, history: CellHistory, first: int, at: Instant) -> None:
         for row in range(first, len(history)):

@@ -11,6 +11,10 @@ _NO_DATE = "9999"
 
 def _glance(parts: Mapping[str, Any]) -> Glance:
     """The next to fail comes first, by date: cells that cycle at different paces cannot be compared in cycles."""
+    if folder := parts.get("folders"):
+        read = f"{folder.cells - folder.waiting} of {folder.cells} cells have been read, from {folder.files} files."
+        state = "Folder unreadable" if folder.reason else "Reading a folder" if folder.waiting else "Following a folder"
+        return Glance(state, folder.reason or read, is_well=not folder.reason, order=(_NO_DATE, math.inf))
     cell = parts["batteries"]
     left = math.inf if cell.eol_age is None else cell.eol_age - cell.age
     if cell.rul_high == 0:
@@ -30,7 +34,8 @@ def _glance(parts: Mapping[str, Any]) -> Glance:
 
 
 def _offers(command: str, parts: Mapping[str, Any]) -> bool:
-    cell = parts["batteries"]
+    if not (cell := parts.get("batteries")):
+        return False
     applies = {"pause_learning": cell.learning, "resume_learning": not cell.learning, "unpin": cell.pinned}
     return bool(applies.get(command, True))
 
@@ -48,6 +53,7 @@ DISPLAY = Display(
     _glance,
     {
         "batteries": "Life and model",
+        "folders": "Folder",
         "cycle": "Last discharge",
         "cycle.cycle": "Number",
         "batteries.eol_cycle": "End-of-life cycle",

@@ -14,11 +14,14 @@ from daemon.core.pipeline import PipelineKind, lazy
 from daemon.core.status import PartStatus
 from daemon.pipelines.battery.display import DISPLAY
 
-Activity = Literal["discharging", "charging", "resting", "no data"]
+Activity = Literal["discharging", "charging", "resting", "no data", "following", "reading files"]
 
 WRONG_SIGN = AlarmRule("wrong_sign", "fault", "Wrong sign of the current", events=("wrong sign", "alarm cleared"))
 CLOCK_STUCK = AlarmRule("clock_stuck", "fault", "Instrument clock stuck", events=("clock stuck", "alarm cleared"))
 UNREADABLE = AlarmRule("unreadable", "warning", "Unreadable file", events=("reference unreadable", "alarm cleared"))
+UNREADABLE_EXPORT = AlarmRule("unreadable", "warning", "Unreadable file")
+UNREADABLE_FOLDER = AlarmRule("unreadable", "fault", "Unreadable folder")
+STALLED = AlarmRule("stalled", "warning", "No cycle when one was due")
 # Those that a forecast lists in `warnings`.
 FORECAST_ALARMS = (
     AlarmRule("near_end", "warning", "Near the end of life"),
@@ -35,11 +38,11 @@ class CycleMessage(Message):
 
     cell_id: Annotated[str, means("The cell that is on the channel.")]
     cycle: Annotated[int, means("The number of the discharge, valid or not, from 1 for each cell.")]
-    capacity_ah: Annotated[float, means("The charge given down to the cutoff.", "Ah", digits=3)]
+    capacity_ah: Annotated[float | None, means("The charge given down to the cutoff.", "Ah", digits=3)]
     window_time_s: Annotated[float | None, means("The time within the voltage window, if it crossed all of it.", "s")]
     valid: Annotated[bool, means("Whether the cycle is part of the ageing trend.")]
     reason: Annotated[str | None, means("Why it is not.")]
-    current_a: Annotated[float, means("The mean current, weighted by charge.", "A", digits=3)]
+    current_a: Annotated[float | None, means("The mean current, weighted by charge.", "A", digits=3)]
     temperature_c: Annotated[float | None, means("The mean temperature under load.", "°C", digits=1)]
     missed_before: Annotated[int, means("Unseen cycles that were counted just before this one.", "cycles")]
     energy_wh: Annotated[float | None, means("The energy given down to the cutoff.", "Wh", digits=3)] = None
@@ -51,6 +54,8 @@ class CycleMessage(Message):
         None
     )
     note: Annotated[str | None, means("Says so if the cycler's capacity counter and the current disagree.")] = None
+    age: Annotated[float | None, means("The age at a check-up in a table that does not count in cycles.")] = None
+    capacity: Annotated[float | None, means("The capacity in a table that gives it in % or mAh/g.")] = None
 
 
 class RulMessage(Message):
@@ -134,6 +139,28 @@ class BatteryStatus(RulMessage, PartStatus):
         return float("inf") if self.eol_age is None else max(self.eol_age - self.age, 0)
 
 
+class FolderStatus(PartStatus):
+    section = "folders"
+    metric_prefix = metric_label = "folder"
+
+    name: str
+    follow: Annotated[str, means("The pattern of its files.")]
+    cells: Annotated[int, means("The cells that are known.", metric="cells")]
+    files: Annotated[int, means("The files that match.", metric="files")]
+    waiting: Annotated[int, means("The cells whose files are waiting to be read.", metric="waiting_cells")]
+    last_scan_wall: Annotated[
+        float | None, means("The time of the last scan.", "s", metric="last_scan_timestamp_seconds")
+    ]
+    reason: Annotated[str | None, means("Why the folder cannot be followed.")]
+
+    def row(self) -> dict[str, object]:
+        read = f"{self.cells - self.waiting} of {self.cells}"
+        return {"folder": self.name, "files": self.files, "cells read": read, "note": self.reason or self.follow}
+
+    def is_well(self) -> bool:
+        return self.reason is None
+
+
 class NewCell(Command, tag="new_cell"):
     """Start a new history on a channel, and keep the old one."""
 
@@ -157,10 +184,10 @@ KIND = PipelineKind(
     section=Battery,
     build=lazy("daemon.pipelines.battery.pipeline:build"),
     messages={"cycle": CycleMessage, "rul": RulMessage},
-    alarms=(WRONG_SIGN, CLOCK_STUCK, UNREADABLE, *FORECAST_ALARMS),
+    alarms=(WRONG_SIGN, CLOCK_STUCK, UNREADABLE, STALLED, *FORECAST_ALARMS),
     commands=(NewCell, UndoSwap, ImportHistory, *LEARNING_COMMANDS),
     display=DISPLAY,
-    statuses=(BatteryStatus,),
+    statuses=(BatteryStatus, FolderStatus),
     exports={
         "cycles": lazy("daemon.pipelines.battery.store:export_cycles"),
         "battery-errors": lazy("daemon.pipelines.battery.store:export_misses"),

@@ -5,31 +5,31 @@
 Misses and finished cells go on to learning.py, whose model all the channels of a cell type share.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from config.battery import Battery
+from config.sandbox import advice_if_hidden
 from config.schema import Config
-from daemon.core.commands import Command, Outcome, Retrain
-from daemon.core.display import ChartWork, Span
+from daemon.core.commands import Command, Outcome
 from daemon.core.job_queue import JobQueue
 from daemon.core.pipeline import Pipeline
 from daemon.core.ports import Ports, Reporter
 from daemon.errors import InputError
 from daemon.files.cells import read_cycle_table, read_reference
-from daemon.pipelines.battery.cell import SHORT_HISTORY, CellOnTest
-from daemon.pipelines.battery.charts import cell_charts
+from daemon.pipelines.battery.cell import SHORT_HISTORY
+from daemon.pipelines.battery.channel import CellPipeline, SharedByChannels
 from daemon.pipelines.battery.discharges import DischargeTracker
-from daemon.pipelines.battery.forecasts import ForecastQueue
-from daemon.pipelines.battery.kind import BatteryStatus, ImportHistory, NewCell, UndoSwap
-from daemon.pipelines.battery.learning import CellTypeModel, TypeChannel
+from daemon.pipelines.battery.following.folder import FollowedFolder
+from daemon.pipelines.battery.kind import Activity, ImportHistory, UndoSwap
+from daemon.pipelines.battery.learning import CellTypeModel
 from daemon.pipelines.battery.ledger import Issued, Ledger
 from daemon.pipelines.battery.reviews import CellReviewer
-from daemon.pipelines.battery.store import BatteryStore, CellRecord, library_folder, life_limit
+from daemon.pipelines.battery.store import BatteryStore, CellRecord
+from daemon.pipelines.battery.summary import JudgedCycle
 from drivers.reading import Instant, Readings
-from models.cycles.cycle import CycleSettings
 from models.cycles.history import CellHistory
 from models.errors import ModelError
 
@@ -39,32 +39,16 @@ _WAKING_AT_ONCE = 128
 _SMALL_TABLE_BYTES = 64_000
 
 
-class SharedByChannels(NamedTuple):
-    names: set[str]  # of all that are running
-    ledger: Ledger
-    judging: JobQueue  # of new cycles, on the disk thread
-    reviews: JobQueue  # of whole histories, in the worker
-
-
-class BatteryPipeline(Pipeline):
+class BatteryPipeline(CellPipeline):
     def __init__(
         self, record: CellRecord, config: Config, ports: Ports, model: CellTypeModel, shared: SharedByChannels
     ) -> None:
-        self.name, self.model, self.shared, self._ports = record.channel, model, shared, ports
-        self.channels = channels = shared.names
-        self.section = section = config.batteries[self.name]
-        self.settings = CycleSettings(section.cutoff_v, section.window_v, section.discharge_sign)
-        self._reporter = Reporter(ports, f"batteries/{self.name}")
-        store, limit = BatteryStore(ports.history), life_limit(section)
-        self._cell = CellOnTest(record, self.settings, limit, store, self._reporter, model.end_changed)
-        self.forecasts = ForecastQueue(self._cell, section, model, self._reporter, ports)
+        super().__init__(record, config.batteries[record.channel], ports, model, shared)
         self._reviewer = CellReviewer(self._cell, shared.reviews, ports, self._reporter, self.forecasts.renew)
         self._discharges = DischargeTracker(
-            config, ports, self._reporter, self._cell, self.forecasts.after_cycles, shared.judging, self._is_ready
+            config, ports, self._reporter, self._cell, self._after_cycles, shared.judging, self._is_ready
         )
-        self.devices, self._is_closed = self._discharges.devices, False
-        channels.add(self.name)
-        model.join(TypeChannel(section, self.settings, self._reporter, self.forecasts.renew))
+        self.devices = self._discharges.devices
         self._is_forecast_outdated = False
         self._resume()
 
@@ -74,7 +58,8 @@ class BatteryPipeline(Pipeline):
     def tick(self, now: Instant) -> None:
         self._reviewer.tick(now.mono, bool(self._discharges.state.waiting))
         self.model.tick(self.name, now)
-        self._discharges.tick(now, len(self.channels))
+        self._discharges.tick(now, len(self.shared.models))
+        self.stall.tick(now, self._cell.record.eol_cycle is not None)
         if self._reviewer.is_ready:
             self.forecasts.tick(now)
         elif self._is_forecast_outdated and self.forecasts.ticks_to_wait <= 0:
@@ -85,49 +70,25 @@ class BatteryPipeline(Pipeline):
 
     def execute(self, command: Command) -> Outcome:
         match command:
-            case NewCell(cell_id=cell_id):
-                return self._new_cell(cell_id)
             case UndoSwap():
                 return self._undo_swap()
             case ImportHistory(file=file):
                 return self._import_history(Path(file))
-            case Retrain():
-                self.model.want_fit(self.name, "a retraining was asked for", with_running=True)
-                return "the retraining has been queued: an event will give the outcome"
-        return self.model.execute(command, self.name)
+        return super().execute(command)
 
-    def status(self) -> list[BatteryStatus]:
-        summary, fields = self._cell.summary, self.forecasts.fields()
-        fields["cycle"] = fields["age"] = summary.last.cycle if summary.last else 0
-        status = BatteryStatus(
-            **fields,
-            name=self.name,
-            type=self.section.type,
-            activity=self._discharges.activity(self._ports.now().mono),
-            last_cycle_wall=summary.last_wall,
-            last_cycle_reason=summary.last_reason,
-            eol_ah=summary.threshold,
-            pinned=self.model.slot.pinned,
-            learning=self.model.is_learning(self.name),
-            misses=self.model.progress.misses,
-            retrain_after=self.model.retrain_after(self.name),
-        )
-        return [status]
-
-    def charts(self, span: Span) -> ChartWork:
-        return partial(cell_charts, self._cell.source(), self.forecasts.latest.forecast.band, span)
-
-    def library(self) -> Path:
-        return self.model.slot.library.folder
+    def activity(self) -> Activity:
+        return self._discharges.activity(self._ports.now().mono)
 
     def close(self) -> None:
         self._discharges.save()
         self._discharges.stop_judging()
         self._reviewer.cancel()
-        self.forecasts.clear("closed")
-        self._is_closed = True
-        self.channels.discard(self.name)
-        self.model.leave(self.name)
+        super().close()
+
+    def _after_cycles(self, at: Instant, new: JudgedCycle | None) -> None:
+        if new:
+            self.stall.on_cycle(at)
+        self.forecasts.after_cycles(at, new)
 
     def _is_ready(self) -> bool:
         return self._reviewer.is_ready
@@ -168,18 +129,9 @@ class BatteryPipeline(Pipeline):
         self._discharges.enter_waiting(at_once=True)
         self._discharges.save()
 
-    def _new_cell(self, cell_id: str | None) -> str:
-        if cell_id in self._cell.ids_used():
-            raise InputError(f"{self.name} has already had a cell named {cell_id}")
+    def _before_new_cell(self) -> None:
         self._catch_up()
         self._discharges.start_afresh()
-        old = self._cell.record
-        self._cell.replace(cell_id)
-        self.forecasts.after_new_cell()
-        self.forecasts.publish(self._ports.now())
-        message = f"{self._cell.record.cell_id} starts at cycle 1, and the history of {old.cell_id} is kept"
-        self._reporter.event("new cell", message)
-        return message
 
     def _undo_swap(self) -> str:
         self._catch_up()
@@ -194,6 +146,8 @@ class BatteryPipeline(Pipeline):
         return message
 
     def _import_history(self, path: Path) -> str:
+        if (advice := advice_if_hidden(str(path), only_in_service=True)) and not os.access(path, os.R_OK):
+            raise InputError(f"cannot read {path}. {advice}")
         is_large = path.is_file() and path.stat().st_size > _SMALL_TABLE_BYTES
         if not is_large and (table := read_cycle_table(path)) is not None:
             return self._import(path, table)
@@ -241,26 +195,27 @@ class BatteryPipeline(Pipeline):
 
 
 def build(
-    names: Sequence[str], config: Config, ports: Ports, kept: Mapping[str, BatteryPipeline]
-) -> dict[str, BatteryPipeline]:
+    names: Sequence[str], config: Config, ports: Ports, kept: Mapping[str, CellPipeline | FollowedFolder]
+) -> dict[str, Pipeline]:
     """Cells of one type share their model, also with the pipelines that a reload has kept."""
     store = BatteryStore(ports.history)
     store.create()
     records = store.cells()
     present = {record.channel: record for record in records}
     finished = {each.type or f"_{each.channel}" for each in records if each.eol_cycle or present[each.channel] != each}
-    models = {pipeline.model.slot.library.folder: pipeline.model for pipeline in kept.values()}
     shared = next((pipeline.shared for pipeline in kept.values()), None) or SharedByChannels(
-        set(),
+        {},
         Ledger(Path(config.state_dir), ports.executors.disk),
         JobQueue(ports.executors.disk),
         JobQueue(ports.executors.forecast, ports.history.after_commit),
     )
-    built = {}
+    built: dict[str, Pipeline] = {}
     for turn, name in enumerate(names):
         section = config.batteries[name]
-        folder = library_folder(Path(config.state_dir), name, section)
-        model = models[folder] = models.get(folder) or CellTypeModel(folder, config, ports)
+        if section.follow:
+            built[name] = FollowedFolder(name, config, ports, shared)
+            continue
+        model = shared.model_for(name, section, config, ports)
         record = _present_cell(name, section, present.get(name), shared.ledger.get(name), ports)
         pipeline = built[name] = BatteryPipeline(record, config, ports, model, shared)
         pipeline.forecasts.ticks_to_wait = turn // _WAKING_AT_ONCE

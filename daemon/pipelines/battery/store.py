@@ -3,8 +3,9 @@
 import math
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,11 +16,11 @@ from config.battery import Battery
 from daemon.core.exports import EVERYTHING, Export, Selection
 from daemon.storage.history import History
 from models.arrays import Floats
-from models.cycles.accounting import AT, FIELDS, measurements_of, packed_row, remeasured, row_of
+from models.cycles.accounting import AT, FIELDS, measurements_of, packed_row, remeasured, row_of, rows_of
 from models.cycles.cycle import CycleSettings, DischargeCurve
 from models.cycles.history import CellHistory, LifeLimit, judge_one
 from models.cycles.importing import joins_up
-from models.cycles.measurements import CYCLE_COLUMNS
+from models.cycles.measurements import CYCLE_COLUMNS, AgeUnit, CapacityUnit, CellMeasurements, CurveTable
 
 # `measured` is a cycle's row of FIELDS, as little-endian doubles. The curve is bulky, and has a table of its own,
 # so that reading a history touches few pages. `summaries` can all be made again from the other tables.
@@ -33,6 +34,8 @@ CREATE TABLE IF NOT EXISTS battery_cycles (
     PRIMARY KEY (channel, serial, cycle));
 CREATE TABLE IF NOT EXISTS battery_details (
     channel TEXT, serial INTEGER, cycle INTEGER, curve BLOB, PRIMARY KEY (channel, serial, cycle));
+CREATE TABLE IF NOT EXISTS battery_units (
+    channel TEXT, serial INTEGER, age TEXT, capacity TEXT, PRIMARY KEY (channel, serial));
 CREATE TABLE IF NOT EXISTS battery_misses (
     wall REAL, channel TEXT, cell_id TEXT, cycle INTEGER, expected_ah REAL, capacity_ah REAL, model_version INTEGER);
 CREATE TABLE IF NOT EXISTS summaries (channel TEXT, part TEXT, value BLOB, PRIMARY KEY (channel, part))
@@ -41,6 +44,8 @@ T = TypeVar("T")
 _CURVES_AT_ONCE = 500
 _OF_CELL = "channel = ? AND serial = ?"
 _CYCLE_TABLES = "battery_cycles", "battery_details"
+_TABULATED = b"\xff\xff"
+_REPEAT = 1e-6
 _ROW_BYTES = 8 * len(FIELDS)
 _READABLE = "capacity_ah", "window_time_s", "valid", "reason", "current_a", "temperature_c", "missed_before"
 
@@ -69,15 +74,51 @@ class CellRecord(NamedTuple):
         return (self.cutoff_v, self.high_v, self.low_v) == (settings.cutoff_v, *settings.window_v)
 
 
+class TableUnits(NamedTuple):
+    """Only a cell whose cycles all come from followed tables has these."""
+
+    age: AgeUnit = "cycles"
+    capacity: CapacityUnit = "Ah"
+
+
+class TabulatedCurve(NamedTuple):
+    """A row of a table's curves. Its bytes begin as those of no `DischargeCurve` do."""
+
+    points: Floats  # two rows: the voltage, and the charge given down to it
+
+    def to_bytes(self) -> bytes:
+        return _TABULATED + self.points.astype("<f8").tobytes()
+
+
 class StoredCycles(NamedTuple):
     """Cycles in the order of their numbers. Where the curves were not read, there are none."""
 
     rows: Floats  # of FIELDS
-    curves: list[DischargeCurve | None]
+    curves: list[Any]  # each a DischargeCurve, a TabulatedCurve or None
 
     @classmethod
     def none(cls) -> "StoredCycles":
         return cls(np.empty((0, len(FIELDS))), [])
+
+    @classmethod
+    def of_table(cls, table: CellMeasurements) -> "StoredCycles":
+        if not (curves := table.curves):
+            return cls(rows_of(table), [None] * len(table))
+        points = (np.array([curves.voltage_v, charge])[:, np.isfinite(charge)] for charge in curves.charge)
+        return cls(rows_of(table), [TabulatedCurve(each) if each.size else None for each in points])
+
+    def measurements(self, cutoff_v: float | None, units: TableUnits | None) -> CellMeasurements:
+        if units is None:
+            return measurements_of(self.rows, cutoff_v, self.curves)
+        measured, table = measurements_of(self.rows, None), None
+        if known := {row: curve.points for row, curve in enumerate(self.curves) if curve}:
+            rising_v = np.unique(np.concatenate([points[0] for points in known.values()]))
+            charge = np.full((len(self.rows), len(rising_v)), np.nan)
+            for row, points in known.items():
+                charge[row, rising_v.searchsorted(points[0])] = points[1]
+            table = CurveTable(rising_v[::-1], charge[:, ::-1])
+        seen = {name: column for name, column in measured.seen.items() if name == "same_cell" and (column == 1).any()}
+        return replace(measured, curves=table, seen=seen, age_unit=units.age, capacity_unit=units.capacity)
 
     def since(self, cycle: float) -> "StoredCycles":
         start = int(self.rows[:, AT["cycle"]].searchsorted(cycle))
@@ -107,14 +148,17 @@ class CellSource(NamedTuple):
     last_cycle: float = math.inf
 
     def __call__(self) -> CellHistory:
-        stored = StoredCycles.none()
+        stored, units = StoredCycles.none(), None
         if not self.is_whole:
-            stored = BatteryStore(History.read_only(self.path)).cycles(self.record, with_curves=True)
-        if self.record.cutoff_v != self.settings.cutoff_v:
+            store = BatteryStore(History.read_only(self.path))
+            stored, units = store.cycles(self.record, with_curves=True), store.table_units(self.record)
+        if self.record.cutoff_v != self.settings.cutoff_v and not units:
             stored = stored.remeasured(self.settings)
         rows, curves = stored.overlaid(self.unsaved)
         count = int(rows[:, AT["cycle"]].searchsorted(self.last_cycle, "right"))
-        return judge_one(measurements_of(rows[:count], self.settings.cutoff_v, curves[:count]), self.limit)
+        return judge_one(
+            StoredCycles(rows[:count], curves[:count]).measurements(self.settings.cutoff_v, units), self.limit
+        )
 
 
 class BatteryStore:
@@ -133,7 +177,8 @@ class BatteryStore:
 
     def cycles(self, cell: CellRecord, with_curves: bool = False, since: float = 0) -> StoredCycles:
         where, params = f"WHERE {_OF_CELL} AND cycle >= ? ORDER BY cycle", (*cell.key, since)
-        packed = [each for (each,) in self.history.query(f"SELECT measured FROM battery_cycles {where}", params)]
+        found = self.history.query(f"SELECT cycle, measured FROM battery_cycles {where}", params)
+        keys, packed = [key for key, _ in found], [each for _, each in found]
         if damaged := [at for at, each in enumerate(packed) if type(each) is not bytes or len(each) != _ROW_BYTES]:
             # Such a cycle still counts, though it cannot be measured again.
             names = "cycle", "wall", "capacity_ah", "window_time_s", "valid", "missed_before"
@@ -144,7 +189,20 @@ class BatteryStore:
         if not with_curves:
             return StoredCycles(rows, [])
         curves = dict(self.history.query(f"SELECT cycle, curve FROM battery_details {where}", params))
-        return StoredCycles(rows, [_curve_in(curves.get(cycle)) for cycle in rows[:, AT["cycle"]].tolist()])
+        return StoredCycles(rows, [_curve_in(curves.get(cycle)) for cycle in keys])
+
+    def cycle_keys(self, cell: CellRecord) -> list[float]:
+        sql = f"SELECT cycle FROM battery_cycles WHERE {_OF_CELL} ORDER BY cycle"
+        return [key for (key,) in self.history.query(sql, cell.key)]
+
+    def table_units(self, cell: CellRecord) -> TableUnits | None:
+        rows = self.history.query(f"SELECT age, capacity FROM battery_units WHERE {_OF_CELL}", cell.key)
+        return TableUnits(*rows[0]) if rows else None
+
+    def put_table_units(self, cell: CellRecord, units: TableUnits | None) -> None:
+        self.history.write(f"DELETE FROM battery_units WHERE {_OF_CELL}", cell.key, urgent=True)
+        if units:
+            self.history.write("INSERT INTO battery_units VALUES (?, ?, ?, ?)", (*cell.key, *units), urgent=True)
 
     def remeasured_rows(self, cell: CellRecord, settings: CycleSettings) -> Floats:
         """As `StoredCycles.remeasured`, with few curves in memory at a time."""
@@ -194,11 +252,13 @@ class BatteryStore:
         self.remove_cycles(cell)
         self.history.write(f"DELETE FROM battery_cells WHERE {_OF_CELL}", cell.key, urgent=True)
 
-    def put(self, cell: CellRecord, history: CellHistory, cycles: StoredCycles, first: int = 0) -> None:
-        """`cycles` are the rows of `history` from `first` on."""
+    def put(
+        self, cell: CellRecord, history: CellHistory, cycles: StoredCycles, first: int = 0, keys: Sequence[float] = ()
+    ) -> None:
+        """`cycles` are the rows of `history` from `first` on. `keys` are its `cycle_keys`, if not its whole ages."""
         for at, (row, curve) in enumerate(zip(*cycles, strict=True), first):
             judged, wall = history.row(at), row.item(AT["wall"])
-            key = *cell.key, judged["cycle"]
+            key = *cell.key, keys[at] if keys else judged["cycle"]
             values = *key, None if math.isnan(wall) else wall, *(judged[name] for name in _READABLE), packed_row(row)
             self.history.write(
                 f"REPLACE INTO battery_cycles VALUES (?{', ?' * (len(values) - 1)})", values, urgent=True
@@ -214,10 +274,15 @@ class BatteryStore:
             values = *(judged[name] for name in _READABLE), packed_row(row), *cell.key, judged["cycle"]
             self.history.write(sql, values, urgent=True)
 
-    def revise(self, cell: CellRecord, history: CellHistory, rows: Iterable[int]) -> None:
+    def revise(self, cell: CellRecord, history: CellHistory, rows: Iterable[int], keys: Sequence[float] = ()) -> None:
         sql = f"UPDATE battery_cycles SET valid = ?, reason = ? WHERE {_OF_CELL} AND cycle = ?"
         for row in rows:
-            values = bool(history.valid[row]), history.reason(row), *cell.key, int(history.age[row])
+            values = (
+                bool(history.valid[row]),
+                history.reason(row),
+                *cell.key,
+                keys[row] if keys else int(history.age[row]),
+            )
             self.history.write(sql, values, urgent=True)
 
     def remove_cycles(self, cell: CellRecord, since: float = 0) -> None:
@@ -238,8 +303,22 @@ def _joined_up(rows: Floats, settings: CycleSettings) -> Floats:
     return rows
 
 
-def _curve_in(stored: Any) -> DischargeCurve | None:
+def cycle_keys(history: CellHistory) -> list[float]:
+    """What each row is stored under: its cycle, and a little more for a repeated check-up; else its place."""
+    places = np.arange(len(history))
+    if history.age_unit != "cycles":
+        return list(range(1, len(history) + 1))
+    return list((history.age + _REPEAT * (places - history.age.searchsorted(history.age))).tolist())
+
+
+def cycle_settings(section: Battery) -> CycleSettings:
+    return CycleSettings(section.cutoff_v, section.window_v, section.discharge_sign)
+
+
+def _curve_in(stored: Any) -> Any:
     with suppress(TypeError, ValueError, struct.error):
+        if stored[:2] == _TABULATED:
+            return TabulatedCurve(np.frombuffer(stored, "<f8", offset=2).reshape(2, -1))
         return DischargeCurve.from_bytes(stored)
     return None
 

@@ -1,0 +1,82 @@
+"""What `check` and `probe` show of a followed folder."""
+
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from config.sandbox import advice_if_forbidden, advice_if_hidden
+from config.schema import Config
+from daemon.cli.output import cell_text, print_rows
+from daemon.core.local import StatusRequest, ask
+from daemon.errors import InputError
+
+_TIMEOUT_S = 15.0
+_FILES_SHOWN = 3
+
+
+class FolderReport(msgspec.Struct):
+    folder: str
+    follow: str
+    online: bool
+    reason: str | None
+    cells: dict[str, list[str]]  # the files, by the battery's name
+    hints: list[str]
+
+
+def folder_reports(config: Config, only: str | None = None) -> list[FolderReport]:
+    names = [name for name, section in config.batteries.items() if section.follow and only in (None, name)]
+    return [_report(config, name) for name in names]
+
+
+def print_folder(report: FolderReport) -> None:
+    files = sum(map(len, report.cells.values()))
+    outcome = report.reason or f"{len(report.cells)} cell(s) in {files} file(s)"
+    print(f"{report.folder} follows {cell_text(report.follow)}: {cell_text(outcome)}")
+    rows = []
+    for cell, paths in report.cells.items():
+        more = f" and {len(paths) - _FILES_SHOWN} more" * (len(paths) > _FILES_SHOWN)
+        rows.append({"cell": cell, "files": ", ".join(Path(each).name for each in paths[:_FILES_SHOWN]) + more})
+    print_rows(rows, as_json=False)
+    for hint in report.hints:
+        print(f"hint: {cell_text(hint)}")
+
+
+def _report(config: Config, name: str) -> FolderReport:
+    from daemon.core.scans import on_own_thread
+    from daemon.files.pattern import root_of
+
+    pattern = str(config.batteries[name].follow)
+    try:
+        report = on_own_thread(partial(_look, name, pattern)).result(_TIMEOUT_S)
+    except TimeoutError:
+        report = FolderReport(name, pattern, False, f"it has not answered for {_TIMEOUT_S:g} s", {}, [])
+    if report.reason:
+        report.hints.append("Check the path, and that the share is mounted. The daemon waits until the files are there")
+    seen: dict[str, Any] = {}
+    with suppress(InputError, OSError):
+        seen = ask(Path(config.state_dir), StatusRequest(), dict[str, Any]).get("folders", {}).get(name, {})
+    is_followed = seen.get("follow") == pattern
+    if is_followed and report.cells and (seen["reason"] or (seen["last_scan_wall"] and not seen["files"])):
+        report.hints.append(f"The running daemon does not see these files: {seen['reason'] or 'none matches'}")
+    if (advice := advice_if_hidden(root_of(pattern))) and not (is_followed and seen["files"]):
+        report.hints.append(advice)
+    return report
+
+
+def _look(name: str, pattern: str) -> FolderReport:
+    from daemon.files.pattern import cell_name, is_plain, list_files, root_of
+
+    listing, hints, cells = list_files(pattern), [], dict[str, list[str]]()
+    for cell in sorted(listing.cells, key=lambda each: not is_plain(each)):
+        plain = own = cell_name(name, cell)
+        if plain in cells:
+            own = cell_name(name, cell, with_checksum=True)
+            hints.append(f"{cell!a} would also be {plain}, so whichever is found later gets a name such as {own}")
+        cells[own] = [each.path for each in listing.cells[cell].files]
+    hints += listing.hidden.values()
+    hints += filter(None, [advice_if_forbidden(root_of(pattern), [paths[0] for paths in cells.values()])])
+    reason = listing.problem or (None if cells else "no file matches")
+    return FolderReport(name, pattern, not reason, reason, dict(sorted(cells.items())), hints)

@@ -1,0 +1,1 @@
+"""Cells that are known from a cycler's export files."""

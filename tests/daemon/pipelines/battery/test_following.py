@@ -1,0 +1,272 @@
+"""Followed folders: real files, a real history, and a clock that the test moves."""
+
+import os
+import random
+from concurrent.futures import Future
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from config.loader import build_config
+from daemon.files import growing
+from daemon.files.cells import ReadOptions, find_cells
+from daemon.pipelines.battery.kind import NewCell, UndoSwap
+from daemon.pipelines.battery.store import BatteryStore
+from models.cycles.cycle import CycleSettings
+from models.cycles.history import LifeLimit, judge
+from models.life.forecast import ForecastSettings, forecast
+
+from .lab import Lab
+
+HEADER = "time_s,voltage_v,current_a\n"
+A = "lab-A"
+
+
+class FolderLab(Lab):
+    def reload(self, follow="exports/{cell}/*", **keys):
+        self.keys = {"follow": follow, "eol_pct": 80, "scan_s": 1} | keys
+        document = {"site": "test", "state_dir": ".", "batteries": {"lab": self.keys}}
+        self.engine.pipelines.apply(build_config(document, self.folder))
+        return self.scan()
+
+    def scan(self, seconds=1):
+        for _ in range(seconds):
+            outcome = Future()
+            outcome.set_result(self.engine.pipelines.running["batteries/lab"].scan.work())
+            self.engine.pipelines.on_scan("batteries/lab", outcome)
+            self.wait(1)
+            while self.history.is_urgent:
+                self.history.commit()
+        return self
+
+    def put(self, name, text, mode="w"):
+        path = self.folder / "exports" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open(mode) as file:
+            file.write(text)
+        os.utime(path, (0, 0))  # no file's time is ever right
+        return path
+
+    def stored(self, name=A, serial=-1):
+        store = BatteryStore(self.history)
+        return store.cycles(store.cells(name)[serial]).rows[:, [0, 2]].T.tolist()
+
+    def numbers(self, name=A):
+        return [each.cycle for each in self.cycles(name)]
+
+
+@pytest.fixture
+def lab(tmp_path):
+    (tmp_path / "exports").mkdir()
+    lab = FolderLab(tmp_path)
+    yield lab
+    lab.stop()
+
+
+def recording(cycles):
+    """Lines of samples, 90 to a cycle: a charge, a rest, a discharge from line 35 to 85, and a rest."""
+    lines, time_s, noise = [], 0.0, np.random.default_rng(1)
+    for cycle in range(cycles):
+        step_s, share = 72 * (1 - 0.004 * cycle), np.linspace(0, 1, 50)
+        voltages = [*np.linspace(3.4, 4.2, 30), *[4.18] * 5, *(4.1 - 0.6 * share - 0.8 * share**8), *[3.2] * 5]
+        for voltage, current in zip(voltages, [3.3] * 30 + [0] * 5 + [-2] * 50 + [0] * 5, strict=True):
+            lines.append(f"{time_s:.2f},{voltage + noise.normal(0, 1e-3):.4f},{current}\n")
+            time_s += step_s
+    return lines
+
+
+def table(last, first=1, start=2.0, fade=0.002, renumber=0):
+    rows = (f"{n - renumber},{start - fade * n + 0.001 * np.sin(n * n):.5f}\n" for n in range(first, last + 1))
+    return "cycle,capacity_ah\n" + "".join(rows)
+
+
+def joined(lab, cell="A"):
+    (found,) = find_cells([lab.folder / "exports" / cell], ReadOptions(CycleSettings(), join=True))
+    return found.measured
+
+
+def test_a_cell_is_found_and_gives_what_predict_gives(lab):
+    lines = recording(30)
+    lab.start().put("A/1.csv", HEADER + "".join(lines[:1400]))
+    lab.put("A/2.csv", HEADER + "".join(lines[1300:]))
+    lab.scan(4)
+    assert [each.capacity_ah for each in lab.cycles(A)] == pytest.approx(joined(lab).capacity)
+    expected = forecast(judge(joined(lab), LifeLimit(eol_pct=80)), ForecastSettings())
+    assert [(each.cycle, each.eol_cycle) for each in lab.forecasts(A)] == [(30, expected.eol_cycle)]
+    assert expected.eol_cycle and A in [each.name for each in lab.engine.pipelines.subjects()]
+
+
+def test_a_discharge_waits_for_its_end_and_costs_only_its_bytes(lab, monkeypatch):
+    lines, starts, open_appended = recording(5), [], growing.open_appended
+    size = lab.put("A/1.csv", HEADER + "".join(lines[: 4 * 90 + 75])).stat().st_size
+    assert lab.start().scan(100).numbers() == [1, 2, 3, 4]
+    monkeypatch.setattr(growing, "open_appended", lambda path, at: starts.append(at.offset) or open_appended(path, at))
+    lab.put("A/1.csv", "".join(lines[4 * 90 + 75 :]), "a")
+    assert lab.scan().numbers() == [1, 2, 3, 4, 5] and starts == [size]
+
+
+def test_a_half_written_row_or_file_is_neither_a_value_nor_a_problem(lab):
+    lab.put("A/1.csv", table(5) + "6,1")
+    lab.put("B/1.csv", "cycle,capacity_ah\n")
+    lab.put("C/1.csv", "")
+    assert lab.start().scan(30).numbers() == [1, 2, 3, 4, 5] and not lab.alarms()
+    lab.put("A/1.csv", ".988", "a")
+    assert lab.scan(70).cycles(A)[-1].capacity_ah == 1.988
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_cycle_counts_once_whatever_befalls_the_files(lab, seed):
+    chance, lines = random.Random(seed), recording(16)
+    whole = lab.put("whole/1.csv", HEADER + "".join(lines))
+    expected = joined(lab, "whole").capacity
+    whole.unlink()
+    lab.start()
+    piece, first, done, name, closed = 0, 0, 0, "A/0.csv", []
+    while done < len(lines):
+        done += chance.randint(1, 120)
+        done += done % 90 == 85  # which would be published, and corrected by its last half interval
+        text = HEADER + "".join(lines[first:done])
+        if chance.random() < 0.3:  # exported again in full, and caught half way
+            lab.put(name, text[: chance.randrange(len(text))])
+            lab.scan()
+        path = lab.put(name, text + "".join(lines[done : done + 1])[: chance.randrange(8)])
+        lab.scan()
+        match chance.randrange(7):
+            case 0 if done > 250:  # a clock that reads nearly 0 is that of a new run
+                lab.put(name, text)
+                closed.append(path)
+                piece, first = piece + 1, max(done - chance.randint(0, 200), first + 1)
+                name = f"A/{piece}.csv"
+            case 1:
+                path.rename(path.with_stem(f"{path.stem}x"))
+                name = name.replace(".", "x.")
+            case 2:
+                lab.kill()
+                lab.start()
+            case 3 if len(closed) > 1 and done - first > 300:
+                closed.pop(0).unlink()
+    lab.scan(3)
+    assert lab.numbers() == lab.stored()[0] == list(range(1, 17))
+    assert lab.stored()[1] == pytest.approx(expected) and not lab.alarms()
+
+
+def test_a_kill_between_two_commits_of_a_long_history_repeats_nothing(lab):
+    lab.start().put("A/1.csv", table(150))
+    outcome = Future()
+    outcome.set_result(lab.engine.pipelines.running["batteries/lab"].scan.work())
+    lab.engine.pipelines.on_scan("batteries/lab", outcome)
+    lab.history.commit()
+    lab.history._waiting.clear()
+    lab.kill()
+    assert 0 < len(lab.numbers()) < 150
+    assert lab.start().scan().numbers() == list(range(1, 151))
+
+
+@pytest.mark.parametrize("renumber", [0, 30])
+def test_archived_files_leave_their_history(lab, renumber):
+    first = lab.put("A/1.csv", table(30))
+    lab.put("A/2.csv", table(40, 31, renumber=renumber))
+    lab.start().scan()
+    first.unlink()
+    second = lab.put("A/2.csv", table(45, 31, renumber=renumber))
+    lab.scan()
+    second.unlink()
+    lab.put("A/3.csv", table(50, 46, renumber=renumber and 45))
+    assert lab.scan().numbers() == lab.stored()[0] == list(range(1, 51))
+
+
+def test_corrected_values_are_corrections_and_another_test_is_another_cell(lab):
+    lab.put("A/1.csv", table(30))
+    lab.start().put("A/1.csv", table(30).replace("\n7,1.98", "\n7,1.97"))
+    assert lab.scan().numbers()[30:] == [7]
+    lab.put("A/1.csv", table(12, start=2.1, fade=0.004))
+    assert [(each.cell_id, each.cycle) for each in lab.scan().cycles(A)[31:]] == [(f"{A}-2", n) for n in range(1, 13)]
+    assert len(lab.stored(serial=0)[0]) == 30
+
+
+def test_an_unreadable_file_is_its_own_cells_alarm_and_outlives_a_restart(lab):
+    lab.put("A/1.csv", table(5))
+    bad = lab.put("B/1.csv", "just some words\n")
+    assert not lab.start().scan(3).alarms()
+    assert lab.scan(15).start().scan().alarms() == ["batteries/lab-B/unreadable"] and len(lab.numbers()) == 5
+    assert f"{bad}: there are no rows" in lab.engine.alarms.worst_first()[0].message
+    lab.put("B/1.csv", table(3))
+    assert not lab.scan().alarms() and lab.numbers("lab-B") == [1, 2, 3]
+
+
+def test_a_locked_file_is_waited_for(lab, monkeypatch):
+    def locked(path):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    lab.put("A/1.csv", table(5))
+    monkeypatch.setattr(growing, "can_read_on", locked)
+    lab.start().scan(4)
+    monkeypatch.undo()
+    assert len(lab.scan(2).numbers()) == 5 and not lab.events("alarm")
+
+
+def test_cells_outlive_a_share_that_is_away_or_hangs(lab):
+    lab.put("A/1.csv", table(20))
+    lab.start().scan(2)
+    (lab.folder / "exports").rename(lab.folder / "away")
+    assert lab.start().scan(15).alarms() == ["batteries/lab/unreadable"]
+    assert lab.engine.pipelines.running[f"batteries/{A}"].status()[0].cycle == 20
+    (lab.folder / "away").rename(lab.folder / "exports")
+    assert not lab.scan().alarms() and len(lab.numbers()) == 20
+    assert lab.wait(40).alarms() == ["batteries/lab/unreadable"]
+
+
+def test_only_a_cell_on_test_stalls(lab):
+    dates = (datetime.fromtimestamp(1.5e9 + 7200 * n, UTC) for n in range(20))
+    lab.put("old/1.csv", "cycle,date,capacity_ah\n" + "".join(f"{n},{at:%F %T},2\n" for n, at in enumerate(dates, 1)))
+    lab.start()
+    for last in range(1, 7):
+        lab.put("A/1.csv", table(last))
+        lab.scan(20)
+    assert not lab.scan(30).alarms()
+    assert lab.scan(20).alarms() == [f"batteries/{A}/stalled"]
+    lab.put("A/1.csv", table(7))
+    assert not lab.scan().alarms()
+
+
+def test_a_polled_channel_stalls_too(tmp_path):
+    lab = Lab(tmp_path).start().play([[float(each) for each in line.split(",")] for line in recording(5)], every_s=0.2)
+    assert not lab.wait(10).alarms()
+    assert lab.wait(60).alarms() == ["batteries/a/stalled"]
+    lab.stop()
+
+
+def test_odd_names_are_safe_and_never_collide(lab):
+    for name in ("a b", "a_b", "x+#", "電池", "é" * 99):
+        lab.put(f"{name}.CSV", table(3))
+    lab.put("~$a_b.csv", "lock")
+    names = {name for name, _ in lab.start(follow="exports/{cell}.csv").scan().sent if name.startswith("lab-")}
+    assert len(names) == 5 and {"lab-a_b", "lab-x__"} < names and max(map(len, names)) == 64
+    assert len(lab.events("name taken")) == 1
+
+
+def test_check_ups_keep_their_units(lab):
+    lab.put("A/1.csv", "days,Capacity (%)\n" + "".join(f"{30.5 * n},{100 - n - n * n / 20}\n" for n in range(9)))
+    message = lab.start().scan(3).forecasts(A)[-1]
+    expected = forecast(judge(joined(lab), LifeLimit(eol_pct=80)), ForecastSettings())
+    assert (message.age, message.age_unit, message.eol_age) == (244, "days", expected.eol_age)
+    assert (lab.cycles(A)[1].age, lab.cycles(A)[1].capacity_ah, message.capacity_ah) == (30.5, None, None)
+
+
+def test_finished_cells_become_references_at_one_fit(lab):
+    for cell in range(4):
+        lab.put(f"{cell}/1.csv", table(260, fade=0.002 + cell / 5000))
+    lab.put("A/1.csv", table(60, fade=0.0023))
+    lab.start().scan(5)
+    assert len(lab.events("retrained")) == 1 and len(lab.forecasts(A)) <= 2 and lab.forecasts(A)[-1].model_version == 1
+
+
+def test_new_cell_and_undo_swap(lab):
+    lab.put("A/1.csv", table(30))
+    assert lab.start().scan().send(NewCell, A, cell_id="second").ok
+    lab.put("A/1.csv", table(33))
+    assert [(each.cell_id, each.cycle) for each in lab.scan().cycles(A)[30:]] == [("second", n) for n in (1, 2, 3)]
+    lab.put("B/1.csv", table(60, fade=0.005) + table(80, 61, start=2.7, fade=0.005).partition("\n")[2])
+    assert len(lab.scan().stored("lab-B")[0]) == 20 and lab.send(UndoSwap, "lab-B").ok
+    assert lab.scan(2).stored("lab-B")[0] == list(range(1, 81))
