@@ -84,8 +84,11 @@ class OzoneStatus(Concentration, PartStatus, kw_only=True):
     def row(self) -> dict[str, object]:
         return {
             "generator": self.name,
+            "state": self.plant_state,
             "estimate": None if self.estimate is None else f"{self.estimate:.4g} {self.unit or ''}",
             "analyser": None if self.measured is None else f"{self.measured:.4g}",
+            "loss": None if self.loss is None else f"{self.loss:z.1%}",
+            "extra power": None if self.extra_power is None else f"{self.extra_power:z.1%}",
             "recent error": None if self.recent_error is None else f"{self.recent_error:.4g}",
             "model": self.model_version and f"v{self.model_version}{' pinned' if self.pinned else ''}",
             "to retrain": f"{self.misses}/{self.retrain_after}",
@@ -148,6 +151,7 @@ class ControlStatus(Advice, PartStatus, kw_only=True):
         return {
             "control": self.name,
             "mode": self.mode,
+            "phase": self.phase,
             "target": self.target,
             "setpoints": self.setpoints,
             "hold": hold,
