@@ -69,7 +69,7 @@ def accuracy_of(
 
     `earlier` has the references' whole records, of which the set keeps only what it learns from.
     """
-    names = sorted(name for name, cell in cells.items() if cell.trend and not references.has_seen(cell))
+    names = sorted(name for name, cell in cells.items() if cell.eol_age and not references.has_seen(cell))
     repeated = repeats([cells[name] for name in names])
     own = {name: cells[name] for index, name in enumerate(names) if index not in repeated}
     uses_references = settings.method == "auto" and references.model() is not None
