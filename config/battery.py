@@ -50,8 +50,9 @@ class Battery(Section, frozen=True, kw_only=True):
         if self.follow is None:
             if missing := [key for key in ("voltage", "current") if not getattr(self, key)]:
                 raise ValueError(f"{missing[0]}: this required key is missing; for a folder of exports, give `follow`")
-            if self.column or self.layouts:
-                raise ValueError(f"{'column' if self.column else 'layouts'}: it describes files, so it needs `follow`")
+            if (self.column or self.layouts) and not self.reference:
+                key = "column" if self.column else "layouts"
+                raise ValueError(f"{key}: it describes files, so it needs `follow` or `reference`")
         elif points := [key for key in _UNITS if getattr(self, key)]:
             raise ValueError(f"{points[0]}: a section with `follow` reads files, and takes no points")
         elif "{cell}" not in self.follow:

@@ -88,14 +88,14 @@ def read_reference(path: Path, settings: CycleSettings) -> CellHistory:
 
 
 def read_references(
-    entries: Iterable[str], settings: CycleSettings, features: tuple[str, ...] = ()
+    entries: Iterable[str], settings: CycleSettings, naming: Naming
 ) -> tuple[dict[Path, CellHistory], dict[str, str]]:
     """The cells that can be read from these files and folders and, by entry, why the others cannot."""
     cells: dict[Path, CellHistory] = {}
     problems = {}
     for entry in entries:
         try:
-            found = find_cells([entry], ReadOptions(settings, Naming(features=features), either_sign=True))
+            found = find_cells([entry], ReadOptions(settings, naming, either_sign=True))
         except USER_ERRORS as error:
             found = [FoundCell(entry, "", problem=one_line(error))]
         cells |= {

@@ -17,7 +17,7 @@ from daemon.core.ports import Ports, Reporter
 from daemon.core.slot import Comparison, ModelSlot, NewVersion
 from daemon.files.cells import read_references
 from daemon.pipelines.battery.kind import UNREADABLE
-from daemon.pipelines.battery.store import BatteryStore, CellRecord, CellSource, life_limit
+from daemon.pipelines.battery.store import BatteryStore, CellRecord, CellSource, file_naming, life_limit
 from daemon.storage.history import History
 from drivers.reading import Instant
 from models.cycles.cycle import CycleSettings
@@ -276,7 +276,7 @@ class FitResult(NamedTuple):
 def fit_type(job: FitJob) -> FitResult:
     """Fit on the finished cells if they have changed, or else, if asked, on those and the ones still on test."""
     limit, live = life_limit(job.section), job.live and load_references(job.live.address)
-    files, problems = read_references(job.references, job.settings, job.section.features)
+    files, problems = read_references(job.references, job.settings, file_naming(job.section))
     names, stems = {path.name for path in files}, Counter(path.stem for path in files)
     filed = {path.stem if stems[path.stem] == 1 else str(path): cell.limited(limit) for path, cell in files.items()}
     filed = ReferenceSet(filed).cells

@@ -14,6 +14,7 @@ import numpy as np
 
 from config.battery import Battery
 from daemon.core.exports import EVERYTHING, Export, Selection
+from daemon.files.cyclers import NamedColumn, Naming, read_layouts
 from daemon.storage.history import History
 from models.arrays import Floats
 from models.cycles.accounting import AT, FIELDS, measurements_of, packed_row, remeasured, row_of, rows_of
@@ -313,6 +314,12 @@ def cycle_keys(history: CellHistory) -> list[float]:
 
 def cycle_settings(section: Battery) -> CycleSettings:
     return CycleSettings(section.cutoff_v, section.window_v, section.discharge_sign)
+
+
+def file_naming(section: Battery) -> Naming:
+    """It reads the file of layouts, so it is for the worker."""
+    layouts = read_layouts(Path(section.layouts)) if section.layouts else ()
+    return Naming(tuple(map(NamedColumn.parse, section.column)), layouts, section.features)
 
 
 def _curve_in(stored: Any) -> Any:

@@ -15,7 +15,6 @@ import numpy as np
 
 from config.battery import Battery
 from daemon.errors import USER_ERRORS, InputError, one_line
-from daemon.files.cyclers import NamedColumn, Naming, read_layouts
 from daemon.files.growing import Discharges, GrowingCell, problem_text
 from daemon.files.pattern import FileStamp
 from daemon.files.thresholds import check_limit
@@ -27,6 +26,7 @@ from daemon.pipelines.battery.store import (
     TableUnits,
     cycle_keys,
     cycle_settings,
+    file_naming,
     life_limit,
 )
 from daemon.storage.history import History, NoHistory, Params
@@ -106,8 +106,7 @@ def revise(job: ReadJob) -> Revision:
 
 
 def _unread(section: Battery) -> GrowingCell:
-    layouts = read_layouts(Path(section.layouts)) if section.layouts else ()
-    return GrowingCell(cycle_settings(section), Naming(tuple(map(NamedColumn.parse, section.column)), layouts))
+    return GrowingCell(cycle_settings(section), file_naming(section))
 
 
 class _StepWriter(NoHistory):

@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from daemon.files.cells import read_references
+from daemon.files.cyclers import Naming
 from models.cycles.cycle import CycleSettings
 from tests.daemon.files.laboratory import records, write_text, write_workbook
 from tests.daemon.pipelines.battery.test_learning import cycled
@@ -29,6 +30,18 @@ def test_references_may_be_workbooks_of_many_cells_and_folders_of_pieces(tmp_pat
     for name, rows in enumerate(np.array_split(np.array(records([2.0, 1.99, 1.98])), 2)):
         write_text(tmp_path / "C" / f"{name}.csv", rows)
     (tmp_path / "broken.csv").write_text("nothing")
-    cells, problems = read_references([str(tmp_path)], CycleSettings())
+    cells, problems = read_references([str(tmp_path)], CycleSettings(), Naming())
     assert {path.name: len(cell) for path, cell in cells.items()} == {"A": 2, "B": 2, "C": 3}
     assert "broken.csv" in problems[str(tmp_path)]
+
+
+def test_the_config_names_the_columns_of_its_references(lab):
+    rows = "".join(f"{cycle};{2000 - 12 * cycle}\n" for cycle in range(1, 41))
+    (lab.folder / "alt.csv").write_text(f"Zyklus;Entladung\n{rows}")
+    (lab.folder / "ours.toml").write_text(
+        '[ours]\ncolumns = { cycle = ["Zyklus"], capacity = ["Entladung"] }\nunits = { capacity = "mAh" }\n'
+    )
+    assert lab.start(reference=["alt.csv"]).alarms() == ["batteries/a/unreadable"]
+    assert lab.start(reference=["alt.csv"], column=["age=Zyklus", "capacity=Entladung:mAh"]).alarms() == []
+    assert lab.start(reference=["alt.csv"], layouts="ours.toml").alarms() == []
+    assert lab.library.numbers() == [1]
