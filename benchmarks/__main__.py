@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.harness import HEADER, ROOT
 
-SPEED = ("gateway", "plant", "page", "sinks", "ozone_speed", "battery_speed", "files", "report", "commands")
+SPEED = ("gateway", "plant", "page", "sinks", "ozone_speed", "battery_speed", "files", "follow", "report", "commands")
 
 print(HEADER)
 for name in sys.argv[1:] or SPEED:

@@ -15,6 +15,7 @@ import msgspec
 
 from daemon.core.local import NotRunning, StatusRequest, ask
 from daemon.core.worker_process import die_with_parent
+from daemon.demo import exports
 from daemon.demo.broker import LOOPBACK, embedded_broker, free_port
 from daemon.demo.narrator import SITE, Narrator
 from daemon.demo.past import live_the_past
@@ -55,7 +56,8 @@ async def _present(options: DemoOptions, bench: Bench) -> int:
         page_port, token = free_port(), secrets.token_hex(8)
         cells = [] if options.battery_file else rack_cells()
         rack = stack.enter_context(rack_bench(cells)) if cells else None
-        plant = plant_sections(bench, rack, options.eol_ah, options.cutoff_v)
+        plant = plant_sections(bench, rack, options.eol_ah, options.cutoff_v) + (f"\n{exports.SECTION}" if rack else "")
+        cycler = exports.ExportingCycler(state_dir / "exports") if rack else None
         config = _write_config(state_dir, (host, port), page_port, token, plant, options)
         print(
             "The instruments are simulated, and their time runs fast. The daemon is the real one. Ctrl-C stops it.\n"
@@ -73,7 +75,7 @@ async def _present(options: DemoOptions, bench: Bench) -> int:
         if interrupted.is_set():
             return 0
         daemon = await stack.enter_async_context(_daemon(config))
-        await _narrate(options, bench, rack, state_dir, narrator, daemon, interrupted)
+        await _narrate(options, bench, rack, cycler, state_dir, narrator, daemon, interrupted)
     return max(daemon.returncode or 0, 0)  # a signal of ours may reach it while Python is still starting
 
 
@@ -81,6 +83,7 @@ async def _narrate(
     options: DemoOptions,
     bench: Bench,
     rack: Bench | None,
+    cycler: exports.ExportingCycler | None,
     state_dir: Path,
     narrator: Narrator,
     daemon: asyncio.subprocess.Process,
@@ -88,6 +91,7 @@ async def _narrate(
 ) -> None:
     assert bench.supply and bench.cycler
     happenings = [Fouling(bench.supply).advance, *([Dropouts(rack.cycler).advance] if rack and rack.cycler else [])]
+    happenings += [cycler.advance] if cycler else []
     deadline = time.monotonic() + (options.duration or math.inf)
     while daemon.returncode is None and (left_s := deadline - time.monotonic()) > 0:
         with suppress(TimeoutError):
