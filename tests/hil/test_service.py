@@ -143,8 +143,9 @@ def test_damaged_files_are_reported_and_the_daemon_starts(broker, subscriber, ma
         assert event["kind"] == "data dropped" and "damaged" in event["message"]
 
 
-def test_a_task_that_raises_ends_the_process_with_a_failure(tmp_path, monkeypatch, meter):
-    with_fault(monkeypatch, "async def fail(self): raise RuntimeError('mistake')\ndrivers.poller.LinkPoller.run = fail")
+def test_a_core_task_that_raises_ends_the_process_with_a_failure(tmp_path, monkeypatch, meter):
+    fault = "from daemon.storage.housekeeping import Housekeeping\nasync def fail(self): raise RuntimeError('mistake')"
+    with_fault(monkeypatch, f"{fault}\nHousekeeping.run = fail")
     result = rig.Daemon(tmp_path, free_port(), counter_sections(meter.url)).cli("run")
     assert result.returncode == 1 and "RuntimeError: mistake" in result.stderr
 
