@@ -118,8 +118,8 @@ def proc_total(pid: int, file: str, field: str) -> int:
 
 
 def memory_mib(pid: int) -> float:
-    """The family's resident sets, summed, so that libraries which they share count twice."""
-    return proc_total(pid, "status", "VmRSS") / 1024
+    """The family's proportional set size (PSS), in which a page that processes share is split among them."""
+    return proc_total(pid, "smaps_rollup", "Pss") / 1024
 
 
 def polls_missed(status: dict) -> int:

@@ -39,10 +39,16 @@ def aged_cycler() -> Cycler:
 def plant_sections(folder: Path, cycler: Bench, supplies: list[Bench]) -> str:
     references = json.dumps([str(NASA_TABLES / f"{cell}.csv") for cell in ("B0006", "B0007", "B0018")])
     cells = sections.cycler_sections(cycler, 1.0).replace("eol_ah", f'type = "nasa"\nreference = {references}\neol_ah')
-    text = sections.link_section(cycler) + cells
-    commission(folder / "commissioned")
+    return sections.link_section(cycler) + cells + generator_sections(folder, supplies)
+
+
+def generator_sections(folder: Path, supplies: list[Bench]) -> str:
+    text = ""
+    if supplies and not (folder / "commissioned").exists():
+        commission(folder / "commissioned")
     for number, bench in enumerate(supplies):
-        shutil.copytree(folder / "commissioned", folder / "state" / f"gen{number}")
+        if not (library := folder / "state" / f"gen{number}").exists():
+            shutil.copytree(folder / "commissioned", library)
         own = sections.link_section(bench) + sections.ozone_sections(bench, 1.0)
         for name in ("sim", "psu", "uv", "gen1"):
             for place in (".{}]", '"{}"', '"{}.'):

@@ -33,6 +33,7 @@ CREATE TABLE IF NOT EXISTS battery_cycles (
     channel TEXT, serial INTEGER, cycle INTEGER, wall REAL, capacity_ah REAL, window_time_s REAL, valid INTEGER,
     reason TEXT, current_a REAL, temperature_c REAL, missed_before INTEGER, measured BLOB,
     PRIMARY KEY (channel, serial, cycle));
+CREATE INDEX IF NOT EXISTS battery_cycles_by_time ON battery_cycles (wall);
 CREATE TABLE IF NOT EXISTS battery_details (
     channel TEXT, serial INTEGER, cycle INTEGER, curve BLOB, PRIMARY KEY (channel, serial, cycle));
 CREATE TABLE IF NOT EXISTS battery_units (
