@@ -5,6 +5,7 @@ after a refusal we descend to the smallest part that it still refuses, and word 
 """
 
 import re
+from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -40,7 +41,7 @@ def parts(value: object, kind: Any, key: Key) -> list[tuple[Any, Any, Key]]:
     kind = _bare(kind)
     arguments = get_args(kind)
     if isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, msgspec.Struct):
-        fields = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+        fields = _field_types(kind)
         for name in value:
             if name not in fields:
                 raise key_error((*key, name), f"unknown key{suggestion(name, fields)}")
@@ -55,6 +56,11 @@ def parts(value: object, kind: Any, key: Key) -> list[tuple[Any, Any, Key]]:
         kinds = arguments[:1] * len(value) if arguments[-1] is ... else arguments
         return [(item, of, (*key, index)) for index, (item, of) in enumerate(zip(value, kinds, strict=False))]
     return []
+
+
+@cache
+def _field_types(kind: type[msgspec.Struct]) -> dict[str, Any]:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
 
 
 def title(kind: Any) -> str | None:

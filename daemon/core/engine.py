@@ -40,6 +40,7 @@ class Engine:
         """Without `executors`, all work is done inline."""
         self._history, self._emit, self._wait_for_disk = history, emit, wait_for_disk
         history.create("CREATE TABLE IF NOT EXISTS events (wall REAL, kind TEXT, source TEXT, message TEXT)")
+        history.create("CREATE INDEX IF NOT EXISTS events_by_time ON events (wall)")
         history.expire("events", "wall")
         rows = history.query("SELECT * FROM events ORDER BY rowid DESC LIMIT ?", (RECENT_EVENTS,))
         self.events = deque((RecentEvent(*row) for row in rows), RECENT_EVENTS)

@@ -28,6 +28,10 @@ class Selection(NamedTuple):
         )
         return f"WHERE {wanted}", list(self)
 
+    def order(self, columns: str = "rowid") -> str:
+        """With `since`, the plus sign makes SQLite find the rows by their time and sort them, and not scan them all."""
+        return f"ORDER BY {'' if self.since is None else '+'}{columns}"
+
 
 EVERYTHING = Selection()
 Exporter = Callable[[History, Selection], Export]
@@ -35,12 +39,12 @@ Exporter = Callable[[History, Selection], Export]
 
 def export_alarms(history: History, chosen: Selection = EVERYTHING) -> Export:
     columns = "wall", "group", "name", "code", "change", "severity", "message"
-    return _in_order(history, "alarms", columns, *chosen.where("wall", "name", """"group" || '/' || name"""))
+    return _in_order(history, "alarms", columns, chosen, "name", """"group" || '/' || name""")
 
 
 def export_events(history: History, chosen: Selection = EVERYTHING) -> Export:
-    where = chosen.where("wall", "source", "substr(source, instr(source, '/') + 1)")
-    return _in_order(history, "events", ("wall", "source", "kind", "message"), *where)
+    names = "source", "substr(source, instr(source, '/') + 1)"
+    return _in_order(history, "events", ("wall", "source", "kind", "message"), chosen, *names)
 
 
 LOGS: dict[str, Exporter] = {"alarms": export_alarms, "events": export_events}
@@ -63,7 +67,8 @@ def presented(export: Export) -> tuple[list[str], Iterator[list[Any]]]:
     return ["time" if name in _TIME_COLUMNS else name for name in header], rows()
 
 
-def _in_order(history: History, table: str, columns: Sequence[str], where: str, params: list[object]) -> Export:
+def _in_order(history: History, table: str, columns: Sequence[str], chosen: Selection, *names: str) -> Export:
+    where, params = chosen.where("wall", *names)
     return columns, history.rows(
-        f"SELECT {', '.join(map(quoted, columns))} FROM {table} {where} ORDER BY rowid", params
+        f"SELECT {', '.join(map(quoted, columns))} FROM {table} {where} {chosen.order()}", params
     )

@@ -26,8 +26,12 @@ class Pipelines:
     def apply(self, config: Config) -> None:
         """Keep those that the new config leaves as they are. The others save their state, for their successors."""
         if old := self._config:
+            # A device may have thousands of points, and as many pipelines, so each is compared once.
+            changed = {name for name in old.devices if _device_basis(old, name) != _device_basis(config, name)}
             running = self._configured.items()
-            self._close([key for key, each in running if _basis(old, key, each) != _basis(config, key, each)])
+            self._close(
+                [key for key, each in running if each.devices & changed or _basis(old, key) != _basis(config, key)]
+            )
         self._config = config
         self._ports.latest.configure(config)
         try:
@@ -125,9 +129,11 @@ class Pipelines:
             self._settle()
 
 
-def _basis(config: Config, source: str, pipeline: Pipeline) -> object:
-    """All that a pipeline may have been built from: everything but other things' sections, and the sinks'."""
+def _basis(config: Config, source: str) -> object:
+    """All that a pipeline may have been built from, but for its devices."""
     group, _, name = source.partition("/")
-    devices = [config.devices.get(device) for device in sorted(pipeline.devices)]
-    links = [device and config.links[device.link] for device in devices]
-    return getattr(config, group).get(name), devices, links, config.storage.library_mb, config.site
+    return getattr(config, group).get(name), config.storage.library_mb, config.site
+
+
+def _device_basis(config: Config, name: str) -> object:
+    return (device := config.devices.get(name)), device and config.links[device.link]

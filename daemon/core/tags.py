@@ -1,7 +1,7 @@
 """Tags: a subject's messages and alarms as flat, named values, which is how a PLC or a SCADA system sees a plant."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -40,7 +40,17 @@ _SYSTEM_TAGS = (
 )
 
 
-def tags_of(subject: Subject) -> dict[str, Tag]:
+def tags_of(subject: Subject) -> Mapping[str, Tag]:
+    """Only a device's depend on its name, so thousands of cells share one table."""
+    return _tags_of(subject) if DeviceValues in subject.messages else _shared_tags(subject._replace(name=""))
+
+
+@lru_cache(maxsize=64)
+def _shared_tags(subject: Subject) -> Mapping[str, Tag]:
+    return _tags_of(subject)
+
+
+def _tags_of(subject: Subject) -> dict[str, Tag]:
     """A field keeps its name unless an earlier message has it. Then its message's comes first: `advice_estimate`."""
     tags = {tag.name: tag for tag in _SYSTEM_TAGS if subject.group == "system"}
     # A user's own points come first, and then what describes the subject's present state.

@@ -6,6 +6,7 @@ discharge that looks finished is announced after a short wait, and corrected if 
 
 import logging
 import math
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,8 @@ from models.errors import ModelError
 
 # Feeding costs the same for one sample as for a hundred. It happens at a tick or at once at these counts, or by age.
 _TICK_ROWS, _MOST_ROWS, _FEED_S = 16, 1024, 10.0
+# On a box with more channels than this, those that are not waiting to announce a discharge feed that much less often.
+_CHANNELS_AT_FULL_PACE = 256
 # The wait after the load stops, on the host's clock: at least this, and a share of the time spent under load.
 _SETTLE_S = 2.0
 _FIRST_CYCLE_SHARE = 0.05
@@ -130,7 +133,7 @@ class DischargeTracker:
             self.detector = CycleDetector(sign, elapsed_s=self.detector.now_s)
             reporter.check(WRONG_SIGN, None)
         self._load_sign = -1 if sign == "negative" else 1
-        self._rows: list[Row] = []
+        self._rows = array("d")  # flat, since thousands of channels hold a minute of rows each
         self._last_row: Row | None = None
         self._missed_a_poll = True
         self._was_loaded = self._has_announced = self._is_outdated = False
@@ -154,8 +157,8 @@ class DischargeTracker:
         if self._missed_a_poll or state.last_at is None or poll.at.mono - state.last_at.mono > self._stale_s:
             self._resume(row[0], poll.at)
         state.last_time, state.last_at, self._last_row = row[0], poll.at, row
-        self._rows.append(row)
-        if len(self._rows) >= _MOST_ROWS:
+        self._rows.extend([math.nan if value is None else value for value in row])
+        if len(self._rows) >= _MOST_ROWS * len(row):
             self.feed()
         if self._has_announced:
             self.save()
@@ -166,14 +169,17 @@ class DischargeTracker:
             if self._has_announced:
                 self.save()
         stopped = self._was_loaded and not self._is_loaded()
-        if self._last_row is None or not (now.mono >= self._due_mono or len(self._rows) >= _TICK_ROWS or stopped):
+        slower = max(channels / _CHANNELS_AT_FULL_PACE, 1)
+        is_full = len(self._rows) >= _TICK_ROWS * slower * len(self._points)
+        if self._last_row is None or not (now.mono >= self._due_mono or is_full or stopped):
             return
         self.feed()
         quiet_s = now.mono - self._loaded_mono
         if self.state.awaited and quiet_s >= _SETTLE_S:
             self._announce_if_over(quiet_s)
         settling = self.state.awaited and not self._was_loaded and quiet_s < _SETTLE_S
-        self._due_mono = self._loaded_mono + _SETTLE_S if settling else now.mono + _FEED_S
+        pause_s = _FEED_S * (1 if self.state.awaited and not self._was_loaded else slower)
+        self._due_mono = self._loaded_mono + _SETTLE_S if settling else now.mono + pause_s
         if self.detector.falling_charges and not self._cell.summary.last:
             self._reporter.check(
                 WRONG_SIGN, f"the voltage falls while the current says charging: {verdicts.WRONG_SIGN}"
@@ -184,10 +190,10 @@ class DischargeTracker:
             self._save_if_due(now, channels)
 
     def feed(self) -> None:
-        state, rows, self._rows = self.state, self._rows, []
+        state, rows, self._rows = self.state, self._rows, array("d")
         if not rows or state.last_at is None:
             return
-        samples = Samples(*(np.array(rows, dtype=float) * self._scale + self._offset).T)
+        samples = Samples(*(np.frombuffer(rows).reshape(-1, len(self._points)) * self._scale + self._offset).T)
         finished = self.detector.feed(samples)
         load_a = self.detector.load_a
         self._hand_on(finished)

@@ -15,7 +15,6 @@ from config.schema import Config
 from daemon.core.commands import Command, Outcome, PauseLearning, ResumeLearning
 from daemon.core.ports import Ports, Reporter
 from daemon.core.slot import Comparison, ModelSlot, NewVersion
-from daemon.files.cells import read_references
 from daemon.pipelines.battery.kind import UNREADABLE
 from daemon.pipelines.battery.store import BatteryStore, CellRecord, CellSource, file_naming, life_limit
 from daemon.storage.history import History
@@ -275,6 +274,8 @@ class FitResult(NamedTuple):
 
 def fit_type(job: FitJob) -> FitResult:
     """Fit on the finished cells if they have changed, or else, if asked, on those and the ones still on test."""
+    from daemon.files.cells import read_references  # which the daemon's own process does without
+
     limit, live = life_limit(job.section), job.live and load_references(job.live.address)
     files, problems = read_references(job.references, job.settings, file_naming(job.section))
     names, stems = {path.name for path in files}, Counter(path.stem for path in files)

@@ -18,7 +18,6 @@ from daemon.core.job_queue import JobQueue
 from daemon.core.pipeline import Pipeline
 from daemon.core.ports import Ports, Reporter
 from daemon.errors import InputError
-from daemon.files.cells import read_cycle_table, read_reference
 from daemon.pipelines.battery.cell import SHORT_HISTORY
 from daemon.pipelines.battery.channel import CellPipeline, SharedByChannels
 from daemon.pipelines.battery.discharges import DischargeTracker
@@ -148,6 +147,8 @@ class BatteryPipeline(CellPipeline):
     def _import_history(self, path: Path) -> str:
         if (advice := advice_if_hidden(str(path), only_in_service=True)) and not os.access(path, os.R_OK):
             raise InputError(f"cannot read {path}. {advice}")
+        from daemon.files.cells import read_cycle_table, read_reference  # the readers would slow every start
+
         is_large = path.is_file() and path.stat().st_size > _SMALL_TABLE_BYTES
         if not is_large and (table := read_cycle_table(path)) is not None:
             return self._import(path, table)

@@ -40,6 +40,7 @@ CREATE TABLE IF NOT EXISTS battery_units (
     channel TEXT, serial INTEGER, age TEXT, capacity TEXT, PRIMARY KEY (channel, serial));
 CREATE TABLE IF NOT EXISTS battery_misses (
     wall REAL, channel TEXT, cell_id TEXT, cycle INTEGER, expected_ah REAL, capacity_ah REAL, model_version INTEGER);
+CREATE INDEX IF NOT EXISTS battery_misses_by_time ON battery_misses (wall);
 CREATE TABLE IF NOT EXISTS summaries (channel TEXT, part TEXT, value BLOB, PRIMARY KEY (channel, part))
 """
 T = TypeVar("T")
@@ -349,10 +350,9 @@ def export_cycles(history: History, chosen: Selection = EVERYTHING) -> Export:
     later = [name for name in CYCLE_COLUMNS if name not in first]
     has_rows = history.query("SELECT 1 FROM pragma_table_info('battery_cycles') WHERE name = 'measured'")
     where, params = chosen.where("wall", "channel")
-    tables = f"battery_cycles JOIN battery_cells USING (channel, serial) {where}"
-    sql = (
-        f"SELECT {', '.join(first)}, {'measured' if has_rows else 'NULL'} FROM {tables} ORDER BY channel, serial, cycle"
-    )
+    order = chosen.order("channel, serial, cycle")
+    tables = f"battery_cycles CROSS JOIN battery_cells USING (channel, serial) {where}"
+    sql = f"SELECT {', '.join(first)}, {'measured' if has_rows else 'NULL'} FROM {tables} {order}"
 
     def rows() -> Iterator[tuple[Any, ...]]:
         for *readable, packed in history.rows(sql, params):
@@ -366,4 +366,4 @@ def export_cycles(history: History, chosen: Selection = EVERYTHING) -> Export:
 def export_misses(history: History, chosen: Selection = EVERYTHING) -> Export:
     header = "wall channel cell_id cycle expected_ah capacity_ah model_version"
     where, params = chosen.where("wall", "channel")
-    return header.split(), history.rows(f"SELECT * FROM battery_misses {where} ORDER BY rowid", params)
+    return header.split(), history.rows(f"SELECT * FROM battery_misses {where} {chosen.order()}", params)

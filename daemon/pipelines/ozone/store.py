@@ -27,7 +27,9 @@ CREATE TABLE IF NOT EXISTS ozone_errors (
 );
 CREATE TABLE IF NOT EXISTS control_writes (
     wall REAL, generator TEXT, point TEXT, before REAL, value REAL, read_back REAL, error TEXT, target REAL
-)
+);
+CREATE INDEX IF NOT EXISTS ozone_errors_by_time ON ozone_errors (time);
+CREATE INDEX IF NOT EXISTS control_writes_by_time ON control_writes (wall)
 """
 _CONCENTRATION_COLUMNS = "estimate", "low", "high", "measured", "in_range", "model_version", "unit"
 _ERROR_COLUMNS = "estimate", "measured", "error", "model_version", "unit"
@@ -102,7 +104,7 @@ def export_errors(history: History, chosen: Selection = EVERYTHING) -> Export:
 
 def export_writes(history: History, chosen: Selection = EVERYTHING) -> Export:
     where, params = chosen.where("wall", "generator")
-    return _WRITE_COLUMNS, history.rows(f"SELECT * FROM control_writes {where} ORDER BY rowid", params)
+    return _WRITE_COLUMNS, history.rows(f"SELECT * FROM control_writes {where} {chosen.order()}", params)
 
 
 def _export(history: History, chosen: Selection, table: str, columns: tuple[str, ...]) -> Export:

@@ -1,7 +1,7 @@
 """The register map: which tag stands at which address, checked against the config, and as words on the wire."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from config.devices import Point
@@ -47,7 +47,7 @@ class RegisterMap:
     def __init__(self, settings: ModbusServer, config: Config) -> None:
         """Raises ConfigError, which names the key."""
         self._subjects = ConfiguredSubjects(config)
-        self._tags: dict[str, dict[str, Tag]] = {}
+        self._tags: dict[str, Mapping[str, Tag]] = {}
         self._at: dict[int, MappedTag] = {}  # by each address that it takes
         keys: dict[int, Key] = {}
         for index, register in enumerate(settings.registers):

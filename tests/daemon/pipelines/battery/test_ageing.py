@@ -7,10 +7,11 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from daemon.core.exports import Selection, export_alarms, export_events
 from daemon.core.ports import run_inline
 from daemon.pipelines.battery import discharges, learning, ledger, pipeline
 from daemon.pipelines.battery.kind import ImportHistory, NewCell
-from daemon.pipelines.battery.store import BatteryStore
+from daemon.pipelines.battery.store import BatteryStore, export_cycles, export_misses
 from daemon.storage.history import FILE_NAME, History
 from tests.daemon.pipelines.battery.lab import about, write_table
 from tests.daemon.pipelines.battery.test_counting import exported
@@ -155,3 +156,13 @@ def test_no_number_is_used_again_after_a_full_disk_and_a_restart(lab, monkeypatc
     assert [each.cycle for each in lab.cycles()] == [1, 2, 3, 4, 5, 6, 7]
     assert [(row["cycle"], row["missed_before"]) for row in exported(lab)] == [(1, 0), (2, 0), (6, 3), (7, 0)]
     assert "cycles 3 to 5" in losses(lab)[0]
+
+
+@pytest.mark.parametrize("export", [export_cycles, export_misses, export_events, export_alarms])
+def test_an_export_since_a_time_scans_no_table(lab, monkeypatch, export):
+    history, asked = lab.start().history, []
+    monkeypatch.setattr(history, "rows", lambda *query: asked.append(query) or iter(()))
+    list(export(history, Selection(since=1e9))[1])
+    ((sql, params),) = asked
+    plan = [step for *_, step in history.query(f"EXPLAIN QUERY PLAN {sql}", params)]
+    assert any("_by_time" in step for step in plan) and not any(step.startswith("SCAN") for step in plan)
