@@ -115,11 +115,14 @@ class SampleLine:
 def measure_recording(recording: Recording, chunks: Iterable[Samples], settings: CycleSettings) -> CellMeasurements:
     """`recording` need be complete only when `chunks` has ended."""
     measured = measure_samples(chunks, settings, wall=0.0)
+    _refuse_repeats(recording)
     return replace(measured, wall=dates_at(measured.wall, arrange([recording])))
 
 
 def measure_pieces(pieces: Sequence[Recording], settings: CycleSettings) -> tuple[CellMeasurements, list[str]]:
     """As one recording, in which what overlaps counts once. Also gives notes for the user."""
+    for piece in pieces:
+        _refuse_repeats(piece)
     arranged = arrange(pieces)
     chunks = SampleLine().lay((pieces[at], shift) for at, shift in arranged.shifts.items())
     measured = measure_samples(chunks, settings, wall=0.0)
@@ -144,6 +147,18 @@ def arrange(pieces: Sequence[Recording]) -> Arrangement:
     times = np.concatenate([piece.stamp_times + shifts[at] for at, piece in enumerate(pieces)])
     rising = times.argsort(kind="stable") if len(pieces) > 1 else slice(None)
     return Arrangement(shifts, times[rising] - pieces[order[0]].first_s, np.concatenate(dates)[rising], notes)
+
+
+def _refuse_repeats(recording: Recording) -> None:
+    """A clock that resets leaves the dates going on, and a date that is set back leaves the clock going on."""
+    back_s = -np.diff(recording.stamp_times)
+    if (fell := back_s > 2 * _HOUR_S).any():
+        for (dates,) in _dates([recording]):
+            if (again := np.flatnonzero(fell & (np.abs(back_s + np.diff(dates)) <= _DATE_STEP_S))).size:
+                raise InputError(
+                    f"by {recording.stamps[again[0] + 1][1]}, the dates and the test time have both gone back, so "
+                    "cycles would count twice; keep each export in a file of its own, and give --join"
+                )
 
 
 def _dates(pieces: Sequence[Recording]) -> list[list[Floats]]:

@@ -223,3 +223,9 @@ def test_samples_of_several_channels_are_parted_or_refused(battery, tmp_path):
     stacked = [[*row, channel] for channel in (1, 2) for row in records([1] * 150)]
     status, _, err = battery("cycles", write_text(tmp_path / "stacked.csv", stacked, [*ARBIN, "Channel"]))
     assert status == 2 and "the channel changes" in err
+
+
+def test_exports_that_overlap_within_one_file_are_refused(battery, tmp_path):
+    rows = records([2] * 20)
+    status, _, err = battery("cycles", write_text(tmp_path / "pasted.csv", rows[:1000] + rows[300:]))
+    assert status == 2 and "count twice" in err
