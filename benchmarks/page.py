@@ -54,17 +54,24 @@ SELECT 'gen1', ? - 10 * n, value, value - 3, value + 3, value + random() % 2000 
     'frequency', value / 9) FROM made"""
 
 
-def store_the_past(daemon: Daemon, cells: int) -> None:
+def plant_sections(plant: Bench) -> str:
+    """A name with {n} stands for 1,024 channels at most, so the cycler is read as two."""
+    first = cycler_sections(plant, 10)
+    second = first.replace("cycler", "rack").replace("cell{n}", "rack{n}")
+    return link_section(plant, 5) + first + second + ozone_sections(plant, 1)
+
+
+def store_the_past(daemon: Daemon) -> None:
     def skip(*_: object) -> None: ...
 
     daemon.state_dir.mkdir()
     history, table = History(daemon.state_dir / FILE_NAME), daemon.folder / "cycles.csv"
     engine = Engine(history, Clock().now, skip, Executors(skip, skip))
-    engine.pipelines.apply(load_config(daemon.config))
-    for number in range(1, cells + 1):
-        count, fade = LONGEST_CYCLES if number == 1 else CYCLES, 0.2 + 0.3 * number / cells
+    engine.pipelines.apply(config := load_config(daemon.config))
+    for number, name in enumerate(config.batteries):
+        count, fade = LONGEST_CYCLES if name == "cell1" else CYCLES, 0.2 + 0.3 * number / len(config.batteries)
         table.write_text("cycle,capacity_ah\n" + "".join(f"{n + 1},{2 - fade * n / count}\n" for n in range(count)))
-        engine.commands.execute(ImportHistory(id=str(number), name=f"cell{number}", file=str(table)), skip)
+        engine.commands.execute(ImportHistory(id=str(number), name=name, file=str(table)), skip)
     history.write(CONCENTRATIONS, (time.time(),))
     engine.pipelines.close()
     history.close()
@@ -92,20 +99,19 @@ def keep_open(urls: list[str]) -> None:
 
 
 def measure(cells: int = 2000) -> Iterator[Row]:
-    cycler, port = Cycler([fading_channel(number, speed=1, step_s=1) for number in range(cells)]), free_port()
+    cycler, port = Cycler([fading_channel(number, speed=1, step_s=1) for number in range(cells // 2)]), free_port()
     with (
         tempfile.TemporaryDirectory() as folder,
         Bench(cycler, Supply(Generator(), speed=1)) as plant,
         Bench(Counter()) as meter,
     ):
-        sections = link_section(plant, 5) + cycler_sections(plant, 10) + ozone_sections(plant, 1)
-        sections += counter_sections(meter.url, PERIOD_S)
+        sections = plant_sections(plant) + counter_sections(meter.url, PERIOD_S)
         daemon = Daemon(Path(folder), free_port(), f"[http]\nport = {port}\n{sections}", "enabled = false")
 
         def skipped() -> int:
             return next(each["skipped"] for each in daemon.status()["devices"] if each["name"] == "meter")
 
-        store_the_past(daemon, cells)
+        store_the_past(daemon)
         try:
             daemon.start()
             while any("has been made" in (cell["reason"] or "") for cell in daemon.status()["batteries"].values()):

@@ -37,11 +37,11 @@ _LONGEST_TEXT = 2000
 _LOG = """
 SELECT wall, source, kind, substr(message, 1, :longest), NULL, NULL FROM events
 WHERE wall < :before AND (:source IS NULL OR source = :event_source) AND (NOT :actions OR kind LIKE 'command%')
-    AND instr(lower(source || ' ' || kind || ' ' || message), :q)
+    AND (:q = '' OR instr(lower(source || ' ' || kind || ' ' || message), :q))
 UNION ALL
 SELECT wall, "group" || '/' || name, change, substr(message, 1, :longest), code, severity FROM alarms
 WHERE wall < :before AND (:source IS NULL OR "group" || '/' || name = :source) AND NOT :actions
-    AND instr(lower("group" || '/' || name || ' ' || code || ' ' || message), :q)
+    AND (:q = '' OR instr(lower("group" || '/' || name || ' ' || code || ' ' || message), :q))
 ORDER BY 1 DESC LIMIT :rows
 """
 

@@ -43,6 +43,7 @@ export function Quantity({ value, style, isRelative }) {
   return html`<span class="quantity">${text}${unit && html` <span class="unit">${unit}</span>`}</span>`;
 }
 
+// The second half of a double click would fall on the next alarm, which has moved up.
 export function AlarmList({ alarms }) {
   return html`<ul class="alarms">${alarms.map((alarm) => {
     const { group, name, code, severity, acknowledged } = alarm;
@@ -55,7 +56,7 @@ export function AlarmList({ alarms }) {
       </div>
       ${acknowledged
         ? html`<small>Acknowledged</small>`
-        : state.frame?.has_actions && html`<button disabled=${!canAct()} onClick=${() => acknowledge(alarm)}
+        : state.frame?.has_actions && html`<button disabled=${!canAct()} onClick=${(click) => click.detail < 2 && acknowledge(alarm)}
             aria-label=${`Acknowledge ${alarm.title} of ${name}`}>Acknowledge</button>`}
     </li>`;
   })}</ul>`;
