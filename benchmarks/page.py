@@ -14,7 +14,7 @@ from playwright.sync_api import Browser, sync_playwright
 from benchmarks.harness import Row, main
 from daemon.core.clock import Clock
 from daemon.core.engine import Engine
-from daemon.core.ports import Executors
+from daemon.core.messages import Reply
 from daemon.demo.cells import fading_channel
 from daemon.pipelines.battery.kind import ImportHistory
 from daemon.registry import load_config
@@ -28,6 +28,7 @@ from tests.hil.browsers import CHROMIUM
 from tests.hil.instruments import Counter, counter_sections
 from tests.hil.rig import Daemon, free_port, wait_until
 
+LOADS = 5
 CYCLES, LONGEST_CYCLES, DAYS = 40, 5000, 90
 PAGES, WINDOW_S, PERIOD_S, REFRESH_S = 10, 20.0, 0.02, 2.0
 VIEWS = {
@@ -62,16 +63,18 @@ def plant_sections(plant: Bench) -> str:
 
 
 def store_the_past(daemon: Daemon) -> None:
-    def skip(*_: object) -> None: ...
+    def check(reply: Reply) -> None:
+        assert reply.ok, reply.message
 
     daemon.state_dir.mkdir()
     history, table = History(daemon.state_dir / FILE_NAME), daemon.folder / "cycles.csv"
-    engine = Engine(history, Clock().now, skip, Executors(skip, skip))
+    engine = Engine(history, Clock().now, lambda *_: None)
     engine.pipelines.apply(config := load_config(daemon.config))
     for number, name in enumerate(config.batteries):
         count, fade = LONGEST_CYCLES if name == "cell1" else CYCLES, 0.2 + 0.3 * number / len(config.batteries)
         table.write_text("cycle,capacity_ah\n" + "".join(f"{n + 1},{2 - fade * n / count}\n" for n in range(count)))
-        engine.commands.execute(ImportHistory(id=str(number), name=name, file=str(table)), skip)
+        engine.commands.execute(ImportHistory(id=str(number), name=name, file=str(table)), check)
+    engine.tick()
     history.write(CONCENTRATIONS, (time.time(),))
     engine.pipelines.close()
     history.close()
@@ -119,7 +122,7 @@ def measure(cells: int = 2000) -> Iterator[Row]:
             pages = []
             with sync_playwright() as playwright, playwright.chromium.launch(executable_path=CHROMIUM) as browser:
                 for work, view in VIEWS.items():
-                    loads = [open_view(browser, f"http://127.0.0.1:{port}/#/{view}") for _ in range(5)]
+                    loads = [open_view(browser, f"http://127.0.0.1:{port}/#/{view}") for _ in range(LOADS)]
                     took_ms, size = statistics.median(each[0] for each in loads), max(each[1] for each in loads)
                     pages.append(loads[0][2])
                     shown, is_met = f"{took_ms:.0f} ms, {size / 1000:.0f} kB", took_ms <= 300 and size < 300_000

@@ -123,10 +123,12 @@ def _routes(ports: SinkPorts, console: Console, records: Records, actions: Actio
     ]
 
 
-async def _answer(request: web.Request, body: bytes, content_type: str = "application/json") -> web.Response:
+async def _answer(
+    request: web.Request, body: bytes, content_type: str = "application/json", packed: bytes | None = None
+) -> web.Response:
     headers = {"Content-Type": f"{content_type}; charset=utf-8", "Vary": "Accept-Encoding"}
     if len(body) > 1000 and "gzip" in request.headers.get("Accept-Encoding", ""):
-        body, headers["Content-Encoding"] = await asyncio.to_thread(gzip.compress, body, 3), "gzip"
+        body, headers["Content-Encoding"] = packed or await asyncio.to_thread(gzip.compress, body, 3), "gzip"
     return web.Response(body=body, headers=headers)
 
 
@@ -134,12 +136,13 @@ def _static_routes() -> list[web.RouteDef]:
     """Each file is held in memory. A browser asks again at each load, so it never mixes two releases."""
 
     def route(path: Path) -> web.RouteDef:
-        body = path.read_bytes()
+        body, kind = path.read_bytes(), _TYPES[path.suffix]
+        packed = gzip.compress(body)
         tag = f'W/"{hashlib.sha256(body).hexdigest()[:16]}"'
 
         async def show(request: web.Request) -> web.Response:
             is_known = request.headers.get("If-None-Match") == tag
-            response = web.Response(status=304) if is_known else await _answer(request, body, _TYPES[path.suffix])
+            response = web.Response(status=304) if is_known else await _answer(request, body, kind, packed)
             response.headers.update({"ETag": tag, "Cache-Control": "no-cache"})
             return response
 

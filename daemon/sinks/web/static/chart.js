@@ -56,7 +56,7 @@ class Plot extends Component {
     this.plot = new uPlot(this.options(), this.data(), this.base);
     this.plot.root.querySelector("canvas").setAttribute("role", "img");
     this.plot.root.querySelector("canvas").setAttribute("aria-label", this.props.label);
-    this.resizing = new ResizeObserver(() => requestAnimationFrame(() => this.base && this.plot.setSize(this.size())));
+    this.resizing = new ResizeObserver(() => requestAnimationFrame(this.fit));
     this.resizing.observe(this.base);
     addEventListener("themechange", this.redraw);
   }
@@ -71,6 +71,7 @@ class Plot extends Component {
     this.plot.destroy();
   }
 
+  fit = () => this.base && this.base.clientWidth !== this.plot.width && this.plot.setSize(this.size());
   redraw = () => this.plot.redraw(false);
   data = () => uPlot.join(this.props.roles.map((role) => this.props.chart.lines[role]));
 
