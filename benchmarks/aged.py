@@ -39,7 +39,7 @@ from models.cycles.accounting import AT, measured_row, measurements_of
 from models.cycles.cycle import CycleSettings, Samples
 from models.cycles.detector import CycleDetector
 from models.cycles.history import LifeLimit, judge_one
-from tests.hil.rig import Daemon, free_port, wait_until
+from tests.hil.rig import Daemon, free_port, is_listening, wait_until
 
 PER_CYCLER, CYCLE_S, CUTOFF_V, EOL_AH = 1024, 7200, 3.5, 1.2
 FIRST_FADE = 1.1  # a cell's first capacity over its present one
@@ -173,10 +173,15 @@ def state_folder(cache: Path, size: Size) -> Path:
 
 
 class AgedBox:
-    def __init__(self, stack: ExitStack, folder: Path, size: Size) -> None:
+    def __init__(self, stack: ExitStack, folder: Path, size: Size, is_idle: bool = False) -> None:
         _, broker, self.recorder = stack.enter_context(live.recorded_broker("prognosd/+/devices/+/status"))
         counts = [min(PER_CYCLER, size.cells - first) for first in range(0, size.cells, PER_CYCLER)]
-        self._cyclers = [stack.enter_context(Bench(StaggeredCycler(count, 3.5 * at))) for at, count in enumerate(counts)]
+        self._cyclers = [
+            stack.enter_context(
+                Bench(Cycler(Channel(()) for _ in range(count)) if is_idle else StaggeredCycler(count, 3.5 * at))
+            )
+            for at, count in enumerate(counts)
+        ]
         generators = [Generator(seed, wander=tuple(RANGES)) for seed in range(size.generators)]
         supplies = [stack.enter_context(Bench(supply=Supply(generator))) for generator in generators]
         self.http_port = free_port()
@@ -238,6 +243,7 @@ def aged_box(folder: Path, size: Size, window_s: float) -> Iterator[Row]:
         what = f"{size.cells} cells of {size.cycles} cycles, {size.generators} generators of {size.days:g} days"
         yield row(f"start to first message ({what})", first.wall - started, 1.5, " s")
         yield row("`status`", timed(lambda: box.command("status", at_most_s=60)), 0.5, " s")
+        wait_until(lambda: is_listening(box.http_port), 30, "the console")
         yield row("`/metrics`", plant.timed_get(f"http://127.0.0.1:{box.http_port}/metrics"), 0.5, " s")
         yield row("polls missed in the start, `status` and `/metrics`", box.polls_missed(), 0, "")
         time.sleep(window_s / 2)
@@ -271,7 +277,7 @@ def aged_box(folder: Path, size: Size, window_s: float) -> Iterator[Row]:
 
 def idle_box(folder: Path, size: Size, window_s: float) -> Row:
     with ExitStack() as stack:
-        box = AgedBox(stack, folder, size)
+        box = AgedBox(stack, folder, size, is_idle=True)
         box.daemon.start().status()
         time.sleep(window_s / 4)
         pid = box.daemon.process.pid
