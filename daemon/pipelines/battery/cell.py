@@ -20,12 +20,11 @@ from models.cycles.cycle import CycleSettings, FinishedDischarge
 from models.cycles.history import CellHistory, LifeLimit, judge_cells, judge_one
 from models.cycles.missed import Outage, has_not_aged, missed_cycles
 from models.cycles.screening import DischargeColumns
+from models.cycles.unfinished import FULL_FALL
 from models.cycles.verdicts import LEAST_CYCLES, Swap
 
 # A correction is worth publishing from this size.
 _MATERIAL = 0.005
-# With no cutoff and no earlier cycle, a discharge that lost this share of its voltage is probably complete.
-_FULL_FALL = 0.2
 
 
 # Up to this many cycles, reading and judging a history takes no longer than handing it to another thread is worth.
@@ -121,7 +120,7 @@ class CellOnTest:
     def looks_finished(self, finished: FinishedDischarge) -> bool:
         discharge, usual = finished.discharge, self.summary.usual
         if (end_v := self._settings.cutoff_v or (usual.end_v if usual else None)) is None:
-            return discharge.end_v < (1 - _FULL_FALL) * discharge.start_v
+            return discharge.end_v < (1 - FULL_FALL) * discharge.start_v
         whole = measurements_of(measured_row(finished, CycleSettings())[None], None)
         return bool(DischargeColumns(whole, 0).has_reached(end_v))
 

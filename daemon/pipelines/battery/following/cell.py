@@ -274,7 +274,8 @@ class FollowedCell(CellPipeline):
                 self._due_mono = self._changed_mono + SETTLED_S
         # What must be read again is also read again after a restart.
         digest = self._tried if self._due_mono == math.inf else b"again"
-        if digest != self._state.digest and (has_changed or is_first or b"again" in (digest, self._state.digest)):
+        is_worth_saving = has_changed or digest == b"again" or not self._state.digest.endswith(self._settings_digest)
+        if digest != self._state.digest and is_worth_saving:
             self._state = replace(self._state, digest=digest)
             self._ports.state.put(self._key, self._state, urgent=False)
 
