@@ -55,7 +55,10 @@ def list_files(pattern: str) -> Listing:
     cells = {}
     for cell in sorted(found):
         files = tuple(sorted(found[cell]))
-        cells[cell] = CellFiles(files, hashlib.sha1(ascii([each[:] for each in files]).encode()).digest())
+        paths, *numbers = zip(*files, strict=True)
+        # The hash of whole numbers, unlike that of text, is the same in every process.
+        marks = os.fsencode("\0".join(paths)) + b"%d" % hash(tuple(numbers))
+        cells[cell] = CellFiles(files, hashlib.sha1(marks).digest())
     return Listing(cells, problems.get(None), {cell: text for cell, text in problems.items() if cell is not None})
 
 
@@ -92,10 +95,10 @@ def _matches(
             if entry.is_dir(follow_symlinks=False) and not is_litter(name):
                 yield from _matches(entry.path, levels, cell, problems)
         return
-    expression = _expression(level)
+    expression, names_cell = _expression(level), CELL in level
     matched = {name: match for name in entries if (match := expression.fullmatch(name))}
     for name in [name for name in matched if not is_litter(name)] if deeper else data_names(matched):
-        entry, own = entries[name], matched[name]["cell"] if CELL in level else cell
+        entry, own = entries[name], matched[name]["cell"] if names_cell else cell
         if cell not in (None, own):
             continue
         try:
