@@ -98,6 +98,11 @@ def _run(args: argparse.Namespace) -> int:
         note(f"skipped {log.wild.sum()} rows with a number far beyond the rest{first}")
     skipped = np.sort(lines[~whole | log.wild])
     findings = list(_findings(model, log.fouling))
+    if power and not (args.power or args.inputs) and "advice" not in model.fit_for:
+        findings.append(
+            f"Column {power!r} was taken as an input, where it can hide the effect of voltage. "
+            "Unless it is the supply's setpoint, name it with --power and train again."
+        )
     summary = {
         "model_version": version,
         "live": live,
