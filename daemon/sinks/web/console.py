@@ -54,7 +54,8 @@ class Console:
             running = [row for row in rows if not row.glance.is_finished]
             table = self._table(group, rows, running[:FIRST_SCREEN_ROWS], alarms)
             tables.append(table | {"running": len(running), "finished": len(rows) - len(running)})
-        worst_first = self._ports.alarms.worst_first()
+        finished = {row.source for rows in groups.values() for row in rows if row.glance.is_finished}
+        worst_first = _most_telling_first(self._ports.alarms.worst_first(), finished)
         return {
             "alarms": [self._alarm(alarm) for alarm in worst_first[:FIRST_SCREEN_ALARMS]],
             "total": len(worst_first),
@@ -202,6 +203,22 @@ _SYSTEM_DISPLAY = Display(
     glance=_system_glance,
     labels={"outbox": "Messages for the broker", "backlog": "Waiting", "oldest_age_s": "Oldest has waited"},
 )
+
+
+def _most_telling_first(alarms: Sequence[Alarm], finished: set[str]) -> list[Alarm]:
+    """Among equals, a hundred alarms of one kind must not bury another kind, nor finished cells the running ones."""
+    seen: Counter[str] = Counter()
+
+    def place(alarm: Alarm) -> tuple[bool, bool, bool, int]:
+        seen[alarm.code] += 1
+        return (
+            alarm.severity != "fault",
+            alarm.acknowledged,
+            f"{alarm.group}/{alarm.name}" in finished,
+            seen[alarm.code],
+        )
+
+    return sorted(alarms, key=place)
 
 
 def _summary(row: Row) -> Document:

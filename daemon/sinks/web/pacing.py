@@ -1,6 +1,7 @@
 """Work for readers shares the event loop and the interpreter with polling, and gives way to it."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,8 @@ T = TypeVar("T")
 SLICE_S = 0.002  # of work on the loop, before polling gets a turn
 REST_S = 0.001
 MOST_WAITING = 48
+# A poll wakes the loop several times, and each waits this long for a thread that computes. The default is 5 ms.
+SWITCH_S = 0.0005
 
 
 class Turns:
@@ -40,6 +43,7 @@ class ReadingThread(Turns):
 
     def __init__(self) -> None:
         super().__init__()
+        sys.setswitchinterval(SWITCH_S)
         self._thread = ThreadPoolExecutor(1, "console")
 
     async def run(self, work: Callable[[], T]) -> T:

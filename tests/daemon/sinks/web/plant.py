@@ -1,6 +1,5 @@
 """A made-up plant's status, for the metrics."""
 
-
 from daemon.core.messages import Alarm, timestamp
 from daemon.core.sources import DeviceSummary
 from daemon.core.status import RecentEvent, Status

@@ -162,3 +162,14 @@ def test_a_list_parts_finished_cells_from_the_rest_and_can_be_searched_sorted_an
         chart = site.view("subject/batteries/c9/charts?from=11")["charts"][0]
         assert chart["lines"]["history"][0] == list(range(11, 31)) and chart["lines"]["low"][0] and chart["threshold"]
         assert len(site.request("/view/subject/batteries/c9/cycles.csv")[1].splitlines()) == 31
+
+
+def test_many_alarms_of_one_kind_do_not_push_another_off_the_first_screen(lab):
+    ports = lab.start("abcdefgh").engine.ports
+    for name, code in [*((name, "knee") for name in "abcdefgh"), ("h", "abnormal")]:
+        lab.mono += 1
+        Reporter(ports, f"batteries/{name}").check(AlarmRule(code, "warning", code), "look at it")
+    with Site(lab.engine) as site:
+        overview = site.view("overview")
+    assert [alarm["code"] for alarm in overview["alarms"]] == ["knee", "abnormal", *["knee"] * 4]
+    assert overview["total"] == 9
