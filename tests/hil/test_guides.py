@@ -23,3 +23,9 @@ def test_the_ozone_guide(tmp_path, broker):
     with (tmp_path / "replay.txt").open() as rows:
         header, *_, last = (row.split() for row in rows)
     assert float(last[header.index("loss")]) == pytest.approx(0.08 * 7 * 24 / 100, abs=0.01)
+
+
+@pytest.mark.timeout(400)
+def test_the_instrument_guide(tmp_path):
+    with Guide("guide-instrument.md", tmp_path) as guide:
+        guide.follow()
