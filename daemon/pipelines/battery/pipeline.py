@@ -9,6 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from config.battery import Battery
 from config.sandbox import advice_if_hidden
@@ -21,7 +22,6 @@ from daemon.errors import InputError
 from daemon.pipelines.battery.cell import SHORT_HISTORY
 from daemon.pipelines.battery.channel import CellPipeline, SharedByChannels
 from daemon.pipelines.battery.discharges import DischargeTracker
-from daemon.pipelines.battery.following.folder import FollowedFolder
 from daemon.pipelines.battery.kind import Activity, ImportHistory, UndoSwap
 from daemon.pipelines.battery.learning import CellTypeModel
 from daemon.pipelines.battery.ledger import Issued, Ledger
@@ -195,9 +195,7 @@ class BatteryPipeline(CellPipeline):
         return message
 
 
-def build(
-    names: Sequence[str], config: Config, ports: Ports, kept: Mapping[str, CellPipeline | FollowedFolder]
-) -> dict[str, Pipeline]:
+def build(names: Sequence[str], config: Config, ports: Ports, kept: Mapping[str, Any]) -> dict[str, Pipeline]:
     """Cells of one type share their model, also with the pipelines that a reload has kept."""
     store = BatteryStore(ports.history)
     store.create()
@@ -214,6 +212,8 @@ def build(
     for turn, name in enumerate(names):
         section = config.batteries[name]
         if section.follow:
+            from daemon.pipelines.battery.following.folder import FollowedFolder  # with the file readers
+
             built[name] = FollowedFolder(name, config, ports, shared)
             continue
         model = shared.model_for(name, section, config, ports)

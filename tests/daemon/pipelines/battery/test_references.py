@@ -146,8 +146,9 @@ def test_a_model_from_the_first_release_answers_until_a_better_one_has_beaten_it
 def test_a_cell_that_leaves_its_batch_is_alarmed_until_it_is_replaced(lab):
     lab.start("abcde", type="nca").play(cycled(fade(24, per_cycle_ah=0.002)), "bcde").hold()
     lab.play(cycled(fade(24, per_cycle_ah=0.008))).hold()
-    assert (lab.alarms(), lab.forecasts()[-1].warnings) == (["batteries/a/abnormal"], ["abnormal"])
-    assert lab.send(NewCell).ok and lab.alarms() == []
+    idle = [f"batteries/{name}/stalled" for name in "bcde"]  # they stood still while `a` ran
+    assert (lab.alarms(), lab.forecasts()[-1].warnings) == (["batteries/a/abnormal", *idle], ["abnormal"])
+    assert lab.send(NewCell).ok and lab.alarms() == idle
 
 
 def test_a_knee_and_the_near_end_are_alarmed_once_and_before_the_end(lab):
