@@ -101,7 +101,7 @@ class Guide:
         while missing := first_missing(shown, printed := look()):
             may_change = any(job.poll() is None for job in self.jobs) and time.monotonic() < deadline
             assert may_change, f"$ {command}\n{printed}\nThe guide shows this line too:\n{missing}"
-            time.sleep(1)
+            time.sleep(2)
         print(f"$ {command}\n{printed}")
         assert "Traceback" not in printed and (shown or "prognosd: " not in printed)
         self.printed[command] = printed
