@@ -1,6 +1,7 @@
 """A cycler's record of time, voltage and current, in chunks, in SI units."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -13,7 +14,7 @@ from daemon.files.clock import find_clock
 from daemon.files.cyclers import Naming, Role
 from daemon.files.grid import Field, Grid, Labels, open_grid
 from daemon.files.headers import Column, Header
-from daemon.files.numbers import is_number
+from daemon.files.numbers import is_number, to_number
 from daemon.files.stamps import date_readings
 from models.arrays import Floats
 from models.cycles.cycle import Samples
@@ -29,6 +30,7 @@ _SEVERAL_CELLS = "if the file holds several cells, try --column cell=NAME"
 # Dates are slow to read, and the test time tells those of the rows between.
 _ROWS_A_DATE = 200
 _COLDEST_C = -200  # a thermometer that is not there reads absolute zero
+_HIGHEST_V = 1500  # no battery has more, and a cell in mV does
 _MOST_STATES = 1000
 _MEASURED: tuple[Role, ...] = ("voltage", "current", "temperature", "counter")
 
@@ -68,6 +70,7 @@ class SampleReader:
             ):
                 self._fields[role] = Field(column.position, strict=role in needed)
                 self._factors[role] = column.unit.factor
+        _refuse_millivolts(header, measured["voltage"])
         if states:
             self._fields["state"] = Field(states[0].position, _Directions(header).__getitem__)
         channels = header.find("channel")[:1]
@@ -134,6 +137,19 @@ class SampleReader:
             counter[columns["state"] > 0] = 0.0  # a step's counter counts a charge too
         self.rows += len(time_s)
         return Samples(time_s, values["voltage"], values["current"], temperature, counter)
+
+
+def _refuse_millivolts(header: Header, column: Column | None) -> None:
+    """A layout that leaves its units out can be exported in others than its usual ones."""
+    if column and column.unit and (cells := [cell for cell in header.sample(column) if is_number(cell)]):
+        try:
+            volts = column.unit.factor * np.median([to_number(cell, header.layout.mark) for cell in cells])
+        except ValueError:
+            return  # reading the rows will name the line
+        if _HIGHEST_V < volts < _LARGEST:
+            name = header.names[column.position]
+            guess = f"try --column {shlex.quote(f'voltage={name}:mV')}, and name the current's unit too"
+            raise InputError(f"column {name!r} would be about {volts:,.0f} V; {guess}")
 
 
 def _varies(header: Header, column: Column) -> bool:

@@ -65,6 +65,22 @@ EXPORTS = {
         "Filename:\tcell\tTester Channel:\t1\nRec#\tTestTime\tStepTime\tmAmps\tVolts\tMD\tAux #1\t Units\t",
         lambda s, t, st, v, i: f"1\t  0d {hms(t)}.0\t  0d {hms(st)}\t{abs(i) * 1e3}\t{v}\t{s[0].upper()}\t-2501\t C \t",
     ),
+    **{
+        f"maccor in {volts}": export(
+            f"Rec#\tCyc#\tStep\tTest (Sec)\tmAmp-hr\tmAmps\t{volts}\tState",
+            lambda s, t, st, v, i: f"1\t0\t1\t{t}\t0\t{abs(i) * 1e3}\t{v * 1e3:.1f}\t{s[0].upper()}",
+        )
+        for volts in ("mVolts", "mV", "Voltage (mV)", "Volts (mV)")
+    },
+    **{
+        f"neware with {discharge}": export(
+            "Status,Total Time,Current(mA),Voltage(mV)",
+            lambda s, t, st, v, i, states={"rest": "REST", "charge": charge, "discharge": discharge}: (  # noqa: B006
+                f"{states[s]},{hms(t)},{abs(i) * 1e3},{v * 1e3:.1f}"
+            ),
+        )
+        for charge, discharge in (("CC_CHG", "CC_DCH"), ("CCCV Chg", "CP DCh"), ("RapidCharge", "CCDch"))
+    },
     "maccor csv": export(
         "Date of Test:,01-Feb-24 10:45:00 PM\nRec,Cycle C,Step,Test Time (sec),Current,Voltage,DPT Time",
         lambda s, t, st, v, i: f"1,1,1,{t},{i},{v},{stamp(t, '%d-%b-%y %I:%M:%S %p')}",
@@ -170,6 +186,7 @@ def test_temperature_is_read_where_its_unit_is_stated(save):
     [
         ("time_s,voltage_v,current\n0,4,-2\n", "column 'current' states no unit"),
         ("time_s,voltage_v,current_a\ns,V,mA\n0,4,-2\n", "another unit, 'mA', in the row below"),
+        ("Rec,Step,Test Time (sec),Current,Voltage,DPT Time\n1,1,0,-500,3700,\n", "--column voltage=Voltage:mV"),
         ("time,voltage_v,current_a\n0,4,-2\n", "column 'time' states no unit"),
         ("time_s,voltage_v,Current (mA/g)\n0,4,-2\n", "no column current_a"),
         ("time_s,voltage_v,voltage_v,current_a\n0,4,3,-2\n", "two columns are named 'voltage_v'"),
