@@ -92,7 +92,7 @@ class _CycleTable:
         self._columns = _read(grid, fields)
         for name, column in numbers.items():
             if column and column.unit:
-                self._columns[name] *= column.unit.factor
+                self._columns[name] = column.unit.to_base(self._columns[name])
         self._wall = self._dates()
 
     def cells(self) -> Iterator[TableCell]:

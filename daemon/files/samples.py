@@ -16,6 +16,7 @@ from daemon.files.grid import Field, Grid, Labels, open_grid
 from daemon.files.headers import Column, Header
 from daemon.files.numbers import is_number, to_number
 from daemon.files.stamps import date_readings
+from daemon.files.units import Unit
 from models.arrays import Floats
 from models.cycles.cycle import Samples
 
@@ -60,7 +61,7 @@ class SampleReader:
             measured["counter"] = header.measured("step_counter")
         self._clock, self._signer, self._cells, self._dates = clock, _Signer(), Labels(), Labels()
         self._fields: dict[Role, Field] = {"time": clock.field}
-        self._factors: dict[Role, float] = {}
+        self._units: dict[Role, Unit] = {}
         for role, column in measured.items():
             if (
                 column
@@ -69,7 +70,7 @@ class SampleReader:
                 and (role in needed or header.sample(column))
             ):
                 self._fields[role] = Field(column.position, strict=role in needed)
-                self._factors[role] = column.unit.factor
+                self._units[role] = column.unit
         _refuse_millivolts(header, measured["voltage"])
         if states:
             self._fields["state"] = Field(states[0].position, _Directions(header).__getitem__)
@@ -114,7 +115,7 @@ class SampleReader:
             raise InputError("no row has a time, a voltage and a current")
 
     def _samples(self, cell: str, columns: dict[Role, Floats], line: int) -> Samples:
-        values = {role: columns[role] * factor for role, factor in self._factors.items()}
+        values = {role: unit.to_base(columns[role]) for role, unit in self._units.items()}
         if "state" in columns:
             values["current"] = self._signer.signed(values["current"], columns["state"])
         time_s = self._clock.to_seconds(columns["time"])

@@ -3,11 +3,16 @@
 from typing import NamedTuple
 
 from daemon.files.cyclers import Role
+from models.arrays import Floats
 
 
 class Unit(NamedTuple):
     factor: float
     base: str
+    offset: float = 0.0
+
+    def to_base(self, values: Floats) -> Floats:
+        return values * self.factor + self.offset if self.offset else values * self.factor
 
 
 class Quantity(NamedTuple):
@@ -16,8 +21,8 @@ class Quantity(NamedTuple):
     bare: tuple[str, ...] = ()  # units that serve as a column's whole name, as Maccor's "Amps" does
 
 
-def _units(base: str, spellings: dict[str, float]) -> dict[str, Unit]:
-    return {each: Unit(factor, base) for several, factor in spellings.items() for each in several.split(" ")}
+def _units(base: str, spellings: dict[str, float], offset: float = 0.0) -> dict[str, Unit]:
+    return {each: Unit(factor, base, offset) for several, factor in spellings.items() for each in several.split(" ")}
 
 
 _SECOND, _MINUTE, _HOUR, _DAY = (
@@ -35,6 +40,11 @@ _AGES = (
     | _AMP_HOURS
     | _units("days", {_DAY: 1, "week weeks": 7, "month months": 365.25 / 12, "year years": 365.25})
     | _units("hours", {_HOUR: 1, _MINUTE: 1 / 60, _SECOND: 1 / 3600})
+)
+_TEMPERATURES = (
+    _units("C", {"c ?c degc celsius": 1})
+    | _units("C", {"k ?k degk kelvin": 1}, -273.15)
+    | _units("C", {"f ?f degf fahrenheit": 5 / 9}, -32 * 5 / 9)
 )
 _NONE = _units("", {" 1": 1})
 # These state the form of a time, and no unit.
@@ -54,7 +64,7 @@ QUANTITIES: dict[Role, Quantity] = {
         _units("A", {"a amp amps ampere amperes": 1, "ma mamps milliamps": 1e-3, "ua ?a": 1e-6}),
         ("amps", "amperes", "mamps", "milliamps", "ma"),
     ),
-    "temperature": Quantity("temperature_c", _units("C", {"c ?c degc celsius": 1})),
+    "temperature": Quantity("temperature_c", _TEMPERATURES),
     "state": Quantity("state", _NONE),
     "counter": Quantity("discharge_capacity_ah", _AMP_HOURS),
     "step_counter": Quantity("capacity_ah", _AMP_HOURS, ("amphr", "mamphr")),

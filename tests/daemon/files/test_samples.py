@@ -8,6 +8,8 @@ import pytest
 
 from daemon.errors import InputError
 from daemon.files.samples import read_samples
+from models.cycles.history import LifeLimit, judge
+from tests.daemon.files.laboratory import only
 
 # (test time, step time, voltage, current): a rest, a charge and a discharge, which runs over midnight.
 STEPS = {"rest": (0.0, 3.6), "charge": (0.75, 4.0), "discharge": (-1.5, 3.5)}
@@ -225,3 +227,15 @@ def test_wide_letters_are_the_same_letters(save):
     wide = {code: code + 0xFEE0 for code in range(ord("A"), ord("z") + 1)}
     content = "Time (s),U (V),I (mA),State\n0,4,2000,Discharge\n1,4,2000,Discharge\n".translate(wide)
     assert read(save(content))[:, 2].tolist() == [-2, -2]
+
+
+@pytest.mark.parametrize(
+    ("name", "warm", "cold"),
+    [("temperature_k", 298.15, 278.15), ("T (K)", 298.15, 278.15), ("Temp (°F)", 77, 41), ("Temperature/degF", 77, 41)],
+)
+def test_kelvin_and_fahrenheit_become_celsius_in_samples_and_tables(save, name, warm, cold):
+    (samples,) = read_samples(save(f"time_s,voltage_v,current_a,{name}\n0,4,-2,{warm}\n1,4,-2,{cold}\n"))
+    assert samples.temperature_c == pytest.approx([25, 5])
+    rows = "".join(f"{n},{2 if n < 30 else 1.4},{warm if n < 30 else cold}\n" for n in range(1, 50))
+    history = judge(only(save(f"cycle,capacity_ah,{name}\n{rows}")), LifeLimit(1.6))
+    assert (history.eol_age, history.soh) == (None, pytest.approx(1))
