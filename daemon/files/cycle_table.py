@@ -12,9 +12,9 @@ from daemon.errors import InputError
 from daemon.files.cyclers import Role
 from daemon.files.grid import Field, Grid, Labels
 from daemon.files.headers import Column, Header
-from daemon.files.numbers import to_number
+from daemon.files.numbers import is_number, to_number
 from daemon.files.stamps import date_readings
-from daemon.files.table_rows import check_rows, in_order, without_running_total
+from daemon.files.table_rows import check_rows, in_order, parts_cells, without_running_total
 from daemon.files.times import is_time
 from daemon.files.units import QUANTITIES, Unit
 from models.arrays import Floats
@@ -89,6 +89,8 @@ class _CycleTable:
             fields["valid"] = Field(validity[0].position, _truth, strict=True)
         labelled = {"cell": header.find("cell"), "channel": header.find("channel"), "date": self._date_columns()}
         fields |= {role: Field(found[0].position, self._labels[role]) for role, found in labelled.items() if found}
+        self._unknown = {} if self._age or header.find("cell") else self._possible_names(fields)
+        fields |= {f"label {at}": Field(at, labels) for at, labels in self._unknown.items()}
         self._columns = _read(grid, fields)
         for name, column in numbers.items():
             if column and column.unit:
@@ -131,6 +133,25 @@ class _CycleTable:
                 guess = f"try --column {shlex.quote(f'age={name}:cycles')}, with the right name and unit"
                 raise InputError(f"column {name!r} may be the age, in an unknown unit; {guess}")
         return None
+
+    def _possible_names(self, fields: dict[str, Field]) -> dict[int, Labels]:
+        """By position: the unknown columns of text or whole numbers. With no age, nothing else would show cells."""
+        header, taken = self._header, {each.column for each in fields.values()}
+        return {
+            position: Labels()
+            for position, cells in enumerate(header.layout.sample)
+            if position not in taken and cells and all(cell.isdecimal() or not is_number(cell) for cell in cells)
+        }
+
+    def _refuse_merged_cells(self, rows: np.ndarray, capacity: Floats) -> None:
+        for position, labels in self._unknown.items():
+            names = np.array(labels.texts)[self._columns[f"label {position}"][rows].astype(int)]
+            if parts_cells(names, capacity, is_dated=self._wall is not None):
+                name = self._header.names[position]
+                raise InputError(
+                    f"column {name!r} seems to part the rows into several cells; try --column "
+                    f"{shlex.quote(f'cell={name}')} or, if they are one cell's, add a column of cycle numbers"
+                )
 
     def _per_cent(self, cell: str) -> float:
         return to_number(cell.strip().removesuffix("%"), self._header.layout.mark)
@@ -206,6 +227,7 @@ class _CycleTable:
         # Some cyclers count a discharge downward.
         capacity = -capacities[rows] if np.nanmax(capacities[rows]) <= 0 else capacities[rows]
         check_rows(own["line"], age, capacity, age_unit)
+        self._refuse_merged_cells(rows, capacity)
         if "current_a" in own:
             own["current_a"] = np.abs(own["current_a"])
         elif "c_rate" in own and column.unit and column.unit.base == "Ah":

@@ -11,6 +11,7 @@ from models.cycles.measurements import CellMeasurements, joined
 
 MAX_CYCLE = 1_000_000
 _SAME_LEVEL = 0.02  # in powers of ten
+_OTHER_CELL = 0.01  # a leap of under this share of the capacity shows no other cell
 _EVEN_STEPS = 0.1  # most capacities are this close to the last; the gains of a cell in activation are not
 
 
@@ -29,6 +30,23 @@ def check_rows(line: Floats, age: Floats, capacity: Floats, age_unit: str) -> No
         around = level[max(row - 3, 0) : row], level[row : row + 3]
         if all(len(side) == 3 and np.ptp(side) < _SAME_LEVEL for side in around):
             raise InputError(f"line {line[row]:.0f}: the capacity changes a thousandfold; are Ah and mAh mixed?")
+
+
+def parts_cells(names: np.ndarray, capacity: Floats, is_dated: bool) -> bool:
+    """Whether rows of one name belong together: the capacity leaps between names, or the names take turns."""
+    if not names[0]:
+        return False  # remarks on some rows
+    names = names[np.maximum.accumulate(np.arange(len(names)) * (names != ""))][capacity > 0]
+    level, (distinct, group) = np.log(capacity[capacity > 0]), np.unique(names, return_inverse=True)
+    if not 1 < (count := len(distinct)) <= len(names) / 2:
+        return False
+    # Dated rows that take turns may be the repeats of each check-up.
+    if not is_dated and group[0] != group[1] and np.array_equal(group[count : 3 * count], group[: 2 * count]):
+        return True
+    order = group.argsort(kind="stable")
+    within = np.abs(np.diff(level[order]))[np.diff(group[order]) == 0]
+    between = np.abs(np.diff(level))[np.diff(group) != 0]
+    return bool(np.median(between) > max(1.5 * np.median(within), _OTHER_CELL))
 
 
 def in_order(measured: CellMeasurements, line: Floats) -> CellMeasurements:

@@ -106,3 +106,23 @@ def test_a_cyclers_statistics_are_a_table_and_not_samples(save):
 def test_a_row_without_a_capacity_keeps_its_place_in_time(save):
     assert only(save("capacity_ah\nn/a\n2.5\n2.4\n")).age.tolist() == [1, 2, 3]
     assert only(save("date,capacity_ah\n2026-01-01,\n2026-01-31,2.5\n2026-02-01,2.4\n")).age.tolist() == [0, 30, 31]
+
+
+@pytest.mark.parametrize("names", [("P1", "P2", "P3"), ("7", "8", "12")])
+@pytest.mark.parametrize("order", ["by cell", "named once", "in turn"])
+def test_cells_under_an_unknown_name_are_not_merged_for_want_of_an_age(save, names, order):
+    rows = [(n, name, f"{value:.4f}") for name in names for n, value in enumerate(FADE)]
+    rows = sorted(rows) if order == "in turn" else rows
+    lines = [f"{'' if n and order == 'named once' else name},{value}\n" for n, name, value in rows]
+    path = save("Specimen,capacity_ah\n" + "".join(lines))
+    assert "--column cell=Specimen" in problem(path)
+    assert {name: len(cell) for name, cell in cells(path, naming=named("cell=Specimen")).items()} == dict.fromkeys(
+        names, 12
+    )
+
+
+def test_other_labels_do_not_part_a_cell(save):
+    rows = "".join(
+        f"{value:.4f},{'day' if n < 5 else 'night'},{'moved' * (n == 7)},x\n" for n, value in enumerate(FADE)
+    )
+    assert len(only(save("capacity_ah,shift,remark,project\n" + rows))) == 12
