@@ -81,7 +81,7 @@ def offsets(measured: CellMeasurements, values: Floats, valid: Flags, changes: l
     for change in changes:
         at, last = int(rows.searchsorted(change)), int(np.flatnonzero(valid[:change])[-1])
         left.append((last, change))
-        offset[change:] = offset[last] - step_at(measured.age[rows], logs, at)
+        offset[change:] = offset[last] - step_at(measured.age[rows], logs + offset[rows], at)
         ends = np.array([end for end, _ in left])
         if (same := np.flatnonzero(~_unlike(measured, np.full_like(ends, change), ends))).size and same[0] < len(
             left
@@ -132,7 +132,7 @@ def _unlike(measured: CellMeasurements, rows: Indexes, others: Indexes) -> Flags
 
 def _opening(measured: CellMeasurements, rows: Indexes) -> int:
     """The first usual discharge: of the first few, the one that most are like. Those before it may be formation."""
-    few = rows[: 2 * LEAST_CYCLES]
+    few = rows[: 3 * LEAST_CYCLES]
     found = differences(measured, few.repeat(len(few)), np.tile(few, len(few))).reshape(len(few), -1)
     if not found.any():
         return int(few[0])

@@ -113,7 +113,7 @@ class CapacitySteps:
         # Over a long stretch, two steps may be unrelated: unlike in size, small beside the fade, or the first a
         # recovery or the end of formation.
         is_unlike, is_small = -left > max(furthest / 2, RECOVERY), level[start] - level[back] > furthest + self._least
-        is_explained = len(self._before(at)) < LASTING_CYCLES or (sign > 0 and furthest < _WARMER)
+        is_explained = self._is_opening(at, len(self._before(at))) or (sign > 0 and furthest < _WARMER)
         if back - at > min(max(at, 2), LASTING_CYCLES) and (is_unlike or is_small or is_explained):
             return None
         size[back] = sign * left
@@ -139,7 +139,7 @@ class CapacitySteps:
     def _rise(self, at: int) -> Verdict:
         if self._ends_formation(at):
             return Verdict.VALID
-        if len(new := self._level[at : at + CONFIRMING_CYCLES]) < CONFIRMING_CYCLES:
+        if len(new := self._level[at : at + CONFIRMING_CYCLES]) < CONFIRMING_CYCLES or self._is_check_up(at):
             return Verdict.UNCONFIRMED
         old, first = self._level[self._before(at)], DischargeColumns(self._measured, int(self._rows[at]))
         most = RECOVERY if np.isfinite(first.temperature_c) and self._unmeasured[at] < LASTING_CYCLES else _WARMER
@@ -153,8 +153,17 @@ class CapacitySteps:
             self.swap = at
         return Verdict.VALID
 
+    def _is_opening(self, at: int, count: int) -> bool:
+        """Whether the `count` cycles before this step may be formation, or a check-up at a gentler rate."""
+        return count < LASTING_CYCLES or (count == LASTING_CYCLES and -_SLOWER < self._size[at] < 0)
+
+    def _is_check_up(self, at: int) -> bool:
+        """Whether the last few cycles have risen as earlier ones did that came back."""
+        passed = self._size[:at][self.verdict[:at] == Verdict.EXCURSION]
+        return len(self._level) - at <= LASTING_CYCLES and bool((np.abs(passed / self._size[at] - 1) < _LEFT).any())
+
     def _ends_formation(self, at: int) -> bool:
-        if ends := at < LASTING_CYCLES and len(self._level) > 2 * at:
+        if ends := self._is_opening(at, at) and len(self._level) > 2 * at:
             self.verdict[:at] = Verdict.FORMATION
         return ends
 

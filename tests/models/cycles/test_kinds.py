@@ -141,6 +141,16 @@ def test_long_first_discharges_are_not_the_first_capacity(cells):
         assert history.verdict[: count + 1].tolist() == [Verdict.FORMATION] * count + [Verdict.VALID]
 
 
+@pytest.mark.parametrize("known", [[], ["current_a"]])
+def test_gentle_check_ups_from_the_first_cycle_on_are_not_the_first_capacity(cells, known):
+    for cell in cells:
+        cell.known, gentle = known, (cell.age - 1) % cell.random.choice([15, 25, 50]) < 5
+        cell.columns["current_a"][gentle] /= 5
+        cell.capacity[gentle] *= cell.random.uniform(1.06, 1.2)
+        cell.assert_healthy(history := cell.judged(), within=0.02)
+        assert history.first_capacity == pytest.approx(cell.true[7], rel=0.01)
+
+
 @pytest.mark.parametrize(("age_unit", "per_cycle"), [("cycles", 1), ("days", 0.2), ("hours", 5), ("Ah", 3.5)])
 def test_a_knee_is_kept_however_sparse_the_measurements(age_unit, per_cycle):
     for random in map(np.random.default_rng, range(VARIANTS)):
