@@ -165,7 +165,7 @@ def _unread_tables(grid: Grid, naming: Naming) -> Iterator[str]:
 
 
 def _measured(path: Path, grid: Grid, reader: SampleReader, options: ReadOptions) -> CellMeasurements:
-    recording = Recording()
+    recording = Recording(clock_fell=reader.clock_restarts)
 
     def chunks() -> Iterator[Samples]:
         for _, samples in reader.read_whole(grid):
@@ -179,7 +179,7 @@ def _measured(path: Path, grid: Grid, reader: SampleReader, options: ReadOptions
 def _spooled(
     path: Path, grid: Grid, reader: SampleReader, spool: IO[bytes], options: ReadOptions
 ) -> dict[str, Recording]:
-    recordings = defaultdict[str, Recording](lambda: Recording(spool))
+    recordings = defaultdict[str, Recording](lambda: Recording(spool, clock_fell=reader.clock_restarts))
     for cell, samples in reader.read_whole(grid):
         options.on_file(path, reader.rows)
         recordings[cell].add(samples)

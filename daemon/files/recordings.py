@@ -34,11 +34,13 @@ class Recording:
     first_s: float = math.nan
     last_s: float = math.nan
     opening: bytes = b""  # the first samples, by which a second export of the same test is known
+    clock_fell: bool = False  # or may have, unseen, where step times are laid end to end
     _places: list[int] = field(default_factory=list)
 
     def add(self, samples: Samples) -> Samples:
         if not self.opening:
             self.first_s, self.opening = samples.time_s[0], np.array([each[:20] for each in samples[:3]]).tobytes()
+        self.clock_fell |= bool((np.diff(samples.time_s, prepend=self.last_s) < 0).any())
         self.last_s = samples.time_s[-1]
         if self.spool:
             self._places.append(self.spool.seek(0, 2))
@@ -116,6 +118,7 @@ def measure_recording(recording: Recording, chunks: Iterable[Samples], settings:
     """`recording` need be complete only when `chunks` has ended."""
     measured = measure_samples(chunks, settings, wall=0.0)
     _refuse_repeats(recording)
+    _refuse_copies([recording], measured)
     return replace(measured, wall=dates_at(measured.wall, arrange([recording])))
 
 
@@ -126,6 +129,7 @@ def measure_pieces(pieces: Sequence[Recording], settings: CycleSettings) -> tupl
     arranged = arrange(pieces)
     chunks = SampleLine().lay((pieces[at], shift) for at, shift in arranged.shifts.items())
     measured = measure_samples(chunks, settings, wall=0.0)
+    _refuse_copies(pieces, measured)
     return replace(measured, wall=dates_at(measured.wall, arranged)), arranged.notes
 
 
@@ -159,6 +163,22 @@ def _refuse_repeats(recording: Recording) -> None:
                     f"by {recording.stamps[again[0] + 1][1]}, the dates and the test time have both gone back, so "
                     "cycles would count twice; keep each export in a file of its own, and give --join"
                 )
+
+
+def _refuse_copies(pieces: Sequence[Recording], measured: CellMeasurements) -> None:
+    """Without dates, a clock that falls may only have been reset. But no cell gives the very same discharges again."""
+    if not any(piece.clock_fell and len(piece.stamps) < 2 for piece in pieces) or "energy_wh" not in measured.columns:
+        return
+    marks = [f"{ah:.7g} {wh:.7g}" for ah, wh in zip(measured.capacity, measured.columns["energy_wh"], strict=True)]
+    firsts: dict[tuple[str, str], int] = {}
+    for row, pair in enumerate(pairwise(marks)):
+        # A simulated cell may be the same at every cycle, so it takes two unlike discharges in a row.
+        if pair[0] != pair[1] and (first := firsts.setdefault(pair, row)) != row:
+            raise InputError(
+                f"the time goes back, and the discharges from cycle {measured.age[row]:.0f} on repeat those from cycle "
+                f"{measured.age[first]:.0f}, so they would count twice; keep each export in a file of its own, and "
+                "give --join"
+            )
 
 
 def _dates(pieces: Sequence[Recording]) -> list[list[Floats]]:

@@ -90,6 +90,10 @@ class SampleReader:
     def has_cells(self) -> bool:
         return "cell" in self._fields
 
+    @property
+    def clock_restarts(self) -> bool:
+        return self._clock.restarts
+
     def stamps(self, cell: str = "") -> list[tuple[float, str]]:
         """The test time and the date, as it is written, of some of the rows so far."""
         texts = self._dates.texts

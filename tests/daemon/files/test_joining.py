@@ -116,3 +116,14 @@ def test_weeks_that_no_piece_covers_are_pointed_out(tmp_path):
     write_text(tmp_path / "b.csv", records(FADE[2:4], START + timedelta(days=30)))
     (found,) = find_cells([tmp_path], ReadOptions(join=True))
     assert "no file covers 30 days" in found.notes[0]
+
+
+@pytest.mark.parametrize("again", [slice(None), slice(200, 600)])
+def test_undated_samples_that_were_pasted_twice_are_refused(tmp_path, again):
+    header, *rows = without("Date_Time", ROWS + ROWS[again])
+    assert "count twice" in problem(write_text(tmp_path / "cell.csv", rows, header))
+
+
+def test_an_undated_clock_that_was_reset_is_no_repeat(tmp_path):
+    header, *rows = without("Date_Time", records(FADE[:6]) + records(FADE[6:]))
+    assert only(write_text(tmp_path / "cell.csv", rows, header)).capacity == pytest.approx(FADE, rel=1e-3)

@@ -77,7 +77,7 @@ EXPORTS = {
     **{
         f"neware with {discharge}": export(
             "Status,Total Time,Current(mA),Voltage(mV)",
-            lambda s, t, st, v, i, states={"rest": "REST", "charge": charge, "discharge": discharge}: (  # noqa: B006
+            lambda s, t, st, v, i, states={"rest": "REST", "charge": charge, "discharge": discharge}: (
                 f"{states[s]},{hms(t)},{abs(i) * 1e3},{v * 1e3:.1f}"
             ),
         )
