@@ -102,6 +102,16 @@ class Drift:
         spread = math.hypot(_SIGMAS_90 * math.sqrt(variance), self._announced / 4)
         return Outlook(_limited(move) + self._announced, min(spread, _MOST_MOVE), below, above)
 
+    @property
+    def unchecked(self) -> float:
+        """Half a 90% interval for the model's own error, where no reading has checked it."""
+        return 2.3 * self.passing  # the difference of two passing parts
+
+    @property
+    def fall(self) -> float:
+        """How much of the ratio's shortfall from 1 came within the last week in steps, and so faster than fouling."""
+        return min(-self._fallen - float(self._state[2]), 1 - self.ratio) if self._fallen else 0.0
+
     def clear_trend(self) -> float | None:
         """The change of the ratio in a second, if it is plainly not zero."""
         trend = float(self._state[1])

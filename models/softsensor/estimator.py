@@ -24,7 +24,7 @@ SPARSE_GAP = 15  # estimates between readings, beyond which each reading stands 
 _SPARSE_SHARE = 0.5  # of a lone reading's error that is put down to a change of gain
 _CARRIED_ROWS, _LATEST_ROWS = 512, 100
 _CALM_READINGS = 32  # after a step in the plant, in which the correction catches up
-_CHECKPOINT_READINGS, _PLAIN_STEP = 64, 0.03
+_CHECKPOINT_READINGS, PLAIN_STEP = 64, 0.03
 _ONE = 30.0  # a unit with this bias and no weights gives exactly 1
 _UNEXPLAINED = 0.005  # of the usual output
 _OTHER_GROUND = 0.2  # a move of the output, as a share of the usual
@@ -106,7 +106,7 @@ class Estimator:
         if self.drift.calm >= _CALM_READINGS:
             return False
         return abs(self.drift.ratio - self._checkpoints[0].gain) > max(
-            _PLAIN_STEP, 3 * self.model.error / self.model.level
+            PLAIN_STEP, 3 * self.model.error / self.model.level
         )
 
     def estimate(self, x: Sequence[float], history: InputHistory) -> Estimate:
@@ -143,7 +143,7 @@ class Estimator:
             moved = min(
                 max(self._checked[0] - stored, stored - self._checked[1]) / (_OTHER_GROUND * self.model.level), 1.0
             )
-            spread = math.hypot(spread, 2.3 * self.drift.passing * moved) if moved > 0 else spread
+            spread = math.hypot(spread, self.drift.unchecked * moved) if moved > 0 else spread
             reach, low, high = math.hypot(reach, spread * size), value - below * size, value + above * size
         if self._rivals and widening == 1:
             rivals = [gain * stored for gain in self._rivals]
@@ -305,7 +305,7 @@ class Estimator:
         if model.is_scalable:
             further = drift.ratio + math.copysign(2 * drift.passing, drift.ratio - self._checkpoints[0].gain)
             self._rivals = (drift.ratio, further) if self.is_catching_up else ()
-            if self._gain_inside and abs(self._gain_inside - drift.ratio) > _PLAIN_STEP / 2:
+            if self._gain_inside and abs(self._gain_inside - drift.ratio) > PLAIN_STEP / 2:
                 self._rivals += (self._gain_inside,)
         self._end_silence()
         self._since_checkpoint += 1

@@ -105,6 +105,12 @@ class LossMonitor:
         seconds = max(limit - self.loss.value, 0.0) / -trend
         return seconds if seconds < _FURTHEST_DATE_S else None
 
+    def before_fall(self, x: Sequence[float]) -> float | None:
+        """What these inputs gave before the latest quick loss. None where the commissioning data cannot say."""
+        if self.loss.value is None:
+            return None
+        return float(self._model.predict(np.array(x))) * (self.drift.ratio + self.drift.fall)
+
     def take_back(self) -> None:
         """The readings that were moving the level have proved unsound."""
         self._block = []

@@ -156,10 +156,17 @@ class OnlineLoop:
         if estimate is None or self.no_estimate:
             return None
         if state is not PlantState.RUNNING_WELL and (rival := self.diagnoser.rival(sample, estimate)) is not None:
-            assert sensor.estimator
-            reach = sensor.estimator.interval.half_width
-            return estimate._replace(low=min(estimate.low, rival - reach), high=max(estimate.high, rival + reach))
+            estimate = self._covering(estimate, rival)
+        if sample.inputs and (rival := sensor.if_leaking(sample.inputs)) is not None:
+            estimate = self._covering(estimate, rival)
         return estimate
+
+    def _covering(self, estimate: Estimate, rival: float) -> Estimate:
+        """With an interval that also holds if the concentration is `rival`, which no reading has checked."""
+        estimator = self.sensor.estimator
+        assert estimator
+        reach = math.hypot(estimator.interval.half_width, estimator.drift.unchecked * rival)
+        return estimate._replace(low=min(estimate.low, rival - reach), high=max(estimate.high, rival + reach))
 
     def _view_behind(self, value: float, time: float, earlier: View | None, later: View) -> View:
         """Which of the two polls of the inputs around a reading it belongs to.

@@ -13,7 +13,7 @@ import numpy as np
 from models.arrays import Floats
 from models.library.version import Arrays
 from models.softsensor.analyser_check import Doubt
-from models.softsensor.estimator import Estimate, Estimator
+from models.softsensor.estimator import PLAIN_STEP, Estimate, Estimator
 from models.softsensor.features import InputHistory
 from models.softsensor.lag import SampleLine, find_lag
 from models.softsensor.learner import RECENT_ROWS, Columns, Learner, LearnerOwner, LearningSettings
@@ -89,6 +89,15 @@ class SoftSensor:
     def is_confirmed_by_laboratory(self) -> bool:
         """Whether a laboratory value has borne the analyser out, at about the present loss."""
         return self.monitor is not None and self.standing > self._confirmed_ratio - _CONFIRMED_WITHIN
+
+    def if_leaking(self, x: Sequence[float]) -> float | None:
+        """The concentration, if a quick loss is really a leak in the sample line. None where that is not in question.
+
+        Inputs, power and readings are the same either way, so only a laboratory value can tell.
+        """
+        if self.monitor and self.monitor.drift.fall > PLAIN_STEP and not self.is_confirmed_by_laboratory:
+            return self.monitor.before_fall(x)
+        return None
 
     def figures(self) -> tuple[Figure, Figure]:
         """The loss and the extra power."""

@@ -137,6 +137,15 @@ def test_a_season_past_the_trained_range_gives_no_loss_and_says_so(tmp_path):
     messages = plant.run(400)
     assert all(each.loss is None or abs(each.loss) < 0.03 for each in messages)
     assert "do not cover" in messages[-1].loss_reason and plant.raised() == {"loss_unknown"}
+    assert messages[-1].extra_power is None and "do not cover" in messages[-1].extra_power_reason
+
+
+def test_a_little_past_the_trained_range_fouling_still_shows_as_extra_power(tmp_path):
+    plant = running(tmp_path, poll_s=900)
+    plant.generator.fouling = 0.1
+    strike(plant, "season", size=17, ramp_s=DAY_S)
+    last = plant.run(200)[-1]
+    assert not last.in_range and last.extra_power == pytest.approx(extra_power(plant.generator), abs=0.03)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -241,6 +250,26 @@ def test_a_laboratory_value_tells_a_leak_from_a_loss(tmp_path):
     )
     assert "laboratory" in plant.alarms["analyser_fault"].message
     assert plant.run(150)[-1].plant_state == "running_well" and not plant.alarms
+
+
+@pytest.mark.parametrize("kind", ["leak", "loss"])
+def test_a_quick_loss_that_only_the_analyser_shows_leaves_both_levels_open(tmp_path, kind):
+    plant = running(tmp_path)
+    strike(plant, kind, size=0.2, ramp_s=300)
+    assert held(plant, plant.run(300)[50:]) > 0.85
+    plant.close()
+    plant.start()
+    assert held(plant, plant.run(100)) > 0.85
+    plant.send(LabValue, value=plant.truth[-20], sampled_at=datetime.fromtimestamp(plant.now.wall - 40, UTC))
+    last = plant.run(20)[-1]
+    assert last.low < plant.truth[-1] < last.high < 1.1 * plant.truth[-1]
+
+
+def test_slow_fouling_leaves_the_interval_narrow(tmp_path):
+    plant = running(tmp_path, poll_s=10_800)
+    plant.generator.fouling_per_s = 0.002 / DAY_S
+    last = plant.run(400)[-1]
+    assert last.loss > 0.08 and last.high < 1.04 * last.estimate
 
 
 def test_an_offline_instrument_raises_its_own_alarm_alone_and_its_figures_become_null(tmp_path):
