@@ -240,3 +240,12 @@ def test_quick_corrections_from_before_a_restart_wait_for_a_reading(tmp_path):
     plant.sent = lambda values: values | corner
     messages = plant.run(400)
     assert messages[0].estimate == pytest.approx(messages[-1].estimate, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_step_of_ageing_is_known_everywhere_when_the_analyser_leaves(tmp_path, seed):
+    plant = Plant(tmp_path, noise=1.0, seed=seed)
+    plant.run(100)
+    plant.generator.fouling = 0.15
+    plant.run(3000)
+    assert plant.blind_error(500) <= 1.5
