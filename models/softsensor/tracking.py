@@ -38,7 +38,8 @@ class KalmanBank:
         self._kept = np.repeat(np.exp(-BLOCK / 10**_MEMORY), sizes, axis=1)
         self._renewal = self._prior * (1 - self._kept**2)
         self.coefficients = np.zeros_like(self._prior)
-        self._covariance = self._prior[:, None] * np.eye(sizes.sum())
+        # The covariance is this matrix with its rows and its columns times `_scale`, so ageing need not pass over it.
+        self._matrix, self._scale = self._prior[:, None] * np.eye(sizes.sum()), np.ones_like(self._prior)
         self._error = np.full((FILTERS, 1), typical_error)
         self._least_error = 1e-3 * typical_error
         self._samples = self._blocks = 0
@@ -48,15 +49,18 @@ class KalmanBank:
         errors = targets - (features @ self.coefficients[..., None])[..., 0]
         size = np.abs(errors)
         if len(targets) > 2 and (least := max(errors.min(), -errors.max())) > _JUMP_ERRORS * self._error.max():
-            self._covariance[:, 0, 0] += (least / self._error.max()) ** 2
+            self._matrix[:, 0, 0] += (least / self._error.max() / self._scale[:, 0]) ** 2
         noise = np.maximum(1, size / (_HUBER * self._error))  # a wild reading counts for less
         self._error += 0.005 * (np.minimum(size, 4 * self._error) - self._error).sum(axis=1, keepdims=True)
         np.maximum(self._error, self._least_error, out=self._error)
-        projected = features @ self._covariance
-        innovation = projected @ features.transpose(0, 2, 1) + noise[:, None] * np.eye(len(targets))
+        scaled = features * self._scale[:, None]
+        projected = scaled @ self._matrix
+        innovation = projected @ scaled.transpose(0, 2, 1)
+        innovation.reshape(FILTERS, -1)[:, :: len(targets) + 1] += noise
         gain = np.linalg.inv(innovation) @ projected
-        self.coefficients += (errors[:, None] @ gain)[:, 0]
-        self._covariance -= projected.transpose(0, 2, 1) @ gain
+        self.coefficients += (errors[:, None] @ gain)[:, 0] * self._scale
+        for matrix, left, right in zip(self._matrix, projected, gain, strict=True):  # one at a time stays in cache
+            matrix -= left.T.dot(right)
         self._samples += len(targets)
         if self._samples >= BLOCK:
             self._samples -= BLOCK
@@ -70,14 +74,14 @@ class KalmanBank:
         self.coefficients = kept * (self.coefficients + np.linalg.solve(curvature, transposed @ missing)[..., 0])
 
     def _age(self) -> None:
-        covariance = self._covariance
+        matrix, scale = self._matrix, self._scale
         self.coefficients *= self._kept
-        covariance *= self._kept[:, None]
-        covariance *= self._kept[..., None]
-        covariance.reshape(FILTERS, -1)[:, :: covariance.shape[1] + 1] += self._renewal
+        scale *= self._kept
+        matrix.reshape(FILTERS, -1)[:, :: matrix.shape[1] + 1] += self._renewal / scale**2
         self._blocks += 1
-        if self._blocks % 16 == 0:  # rounding would otherwise pull the two halves apart
-            covariance[:] = (covariance + covariance.transpose(0, 2, 1)) / 2
+        if self._blocks % 32 == 0:  # the scale would vanish, and rounding would pull the two halves apart
+            self._matrix = (matrix + matrix.transpose(0, 2, 1)) * (scale[:, None] / 2) * scale[..., None]
+            scale[:] = 1
 
 
 class Fusion:
