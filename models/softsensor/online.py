@@ -89,6 +89,11 @@ class OnlineLoop:
             sensor.learner.add_power(x, power)
         return estimate
 
+    def allowing_for_leak(self, estimate: Estimate, x: Sequence[float]) -> Estimate:
+        """As it is published. Learning goes by the narrower interval, which is of the analyser's reading."""
+        rival = self.sensor.if_leaking(x)
+        return estimate if rival is None else self._covering(estimate, rival)
+
     def cleaned(self) -> None:
         self.sensor.cleaned()
 
@@ -157,9 +162,7 @@ class OnlineLoop:
             return None
         if state is not PlantState.RUNNING_WELL and (rival := self.diagnoser.rival(sample, estimate)) is not None:
             estimate = self._covering(estimate, rival)
-        if sample.inputs and (rival := sensor.if_leaking(sample.inputs)) is not None:
-            estimate = self._covering(estimate, rival)
-        return estimate
+        return self.allowing_for_leak(estimate, sample.inputs) if sample.inputs else estimate
 
     def _covering(self, estimate: Estimate, rival: float) -> Estimate:
         """With an interval that also holds if the concentration is `rival`, which no reading has checked."""

@@ -66,7 +66,7 @@ class Replay:
     def prediction(self, sample: PlantSample) -> Prediction | None:
         """For the sample that `loop` took last."""
         view = self.loop.view if sample.inputs and not self.loop.no_estimate else None
-        return view.estimate.prediction() if view and view.estimate else None
+        return self.loop.allowing_for_leak(view.estimate, view.inputs).prediction() if view and view.estimate else None
 
     def run(self, job: Callable[[], T], done: Callable[[T | None], None]) -> None:
         done(job())
