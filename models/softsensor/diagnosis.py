@@ -400,6 +400,8 @@ class Diagnoser:
         assert model
         self._model = model
         self._inputs.follow(model, self._sensor.learner.commissioning or model)
+        if before and self._warm_up and not self._warm_up.is_under_way:
+            self._warm_up = None  # against another version the readings seem to move, as after a cold start
         if before and self._repeats.inputs:
             x = np.array(self._repeats.inputs)
             self._repeats.rebase(float(model.predict(x) - before.predict(x)))
