@@ -2,7 +2,7 @@
 
 Each seed draws a generator, trains a model for it as at commissioning, and puts it in service under a PLC.
 
-    python -m benchmarks.ozone_faults [--seeds FIRST COUNT] [--parts faults month ageing] [--each]
+    python -m benchmarks.ozone_faults [--seeds FIRST COUNT] [--parts faults month ageing away] [--each]
 """
 
 import argparse
@@ -27,8 +27,8 @@ from drivers.sim.logs import SERVICE_RANGES, in_service, service_log
 from tests.daemon.pipelines.ozone.control.loop import SHARED, Loop
 from tests.models.softsensor.swept import model_of
 
-PARTS = "faults", "month", "ageing"
-SEEDS = range(9100, 9104)
+PARTS = "faults", "month", "ageing", "away"
+SEEDS = range(9300, 9304)
 DAY_S = 86_400
 OVERSHOOT, PERIOD_S, LOW_KV, HIGH_KV = 1.12, 10, 3.7, 5.5
 VOLTAGES = np.linspace(2.5, 8.0, 221)
@@ -227,7 +227,7 @@ def month(folder: str, seed: int, tally: Tally) -> Iterator[str]:
 
 
 def ageing(folder: str, seed: int, tally: Tally) -> Iterator[str]:
-    """Under the PLC's loop: fouling, from a sweep or an ordinary log; a warm season; 45 days with no analyser."""
+    """Under the PLC's loop: fouling, from a sweep or an ordinary log, and then a warm season."""
     for swept in (True, False):
         trial = Trial(f"{folder}/{swept}", seed, tally, poll_s=300, writes=False, swept=swept)
         plant, label = trial.plant, "from a sweep" if swept else "from an ordinary log"
@@ -236,11 +236,19 @@ def ageing(folder: str, seed: int, tally: Tally) -> Iterator[str]:
             yield f"{label}: {trial.score_losses(trial.run(5 * DAY_S), label)}"
         plant.fouling_per_s, plant.script = 0, [Fault("season", plant.time_s, ramp_s=5 * DAY_S)]
         yield f"{label}, warm: {trial.score_losses(trial.run(7 * DAY_S), 'in a season past the trained range')}"
-    trial = Trial(f"{folder}/away", seed, tally, poll_s=900, writes=False)
-    trial.plant.fouling_per_s = 0.0015 / DAY_S
-    trial.run(20 * DAY_S)
-    trial.plant.analyser.flagged = True
-    trial.run(45 * DAY_S, "analyser away for 45 days")
+
+
+def away(folder: str, seed: int, tally: Tally) -> Iterator[str]:
+    """45 days with no analyser, while fouling goes on exactly as before, or at between none and twice that rate."""
+    changed = np.random.default_rng([seed, 9]).uniform(0, 2)
+    for label, factor in (("steady", 1.0), ("changed", changed)):
+        trial = Trial(f"{folder}/{label}", seed, tally, poll_s=900, writes=False)
+        trial.plant.fouling_per_s = 0.0015 / DAY_S
+        trial.run(20 * DAY_S)
+        trial.plant.analyser.flagged = True
+        trial.plant.fouling_per_s *= factor
+        last = trial.run(45 * DAY_S, f"analyser away for 45 days, {label} fouling")
+        yield f"fouling at {factor:.2f} of its rate: {last.low or 0:.1f} to {last.high or 0:.1f} for {trial.plant.ozone:.1f}"
 
 
 def rows_of(tally: Tally) -> Iterator[Row]:
@@ -275,7 +283,7 @@ def rows_of(tally: Tally) -> Iterator[Row]:
 def measure(seeds: Iterable[int] = SEEDS, parts: Sequence[str] = PARTS, tell_each: bool = False) -> Iterator[Row]:
     tally = Tally()
     for seed in seeds:
-        for part in (part for part in (faults, month, ageing) if part.__name__ in parts):
+        for part in (part for part in (faults, month, ageing, away) if part.__name__ in parts):
             with tempfile.TemporaryDirectory() as folder:
                 for line in part(folder, seed, tally):
                     if tell_each:
