@@ -248,7 +248,7 @@ def away(folder: str, seed: int, tally: Tally) -> Iterator[str]:
         trial.plant.analyser.flagged = True
         trial.plant.fouling_per_s *= factor
         last = trial.run(45 * DAY_S, f"analyser away for 45 days, {label} fouling")
-        yield f"fouling at {factor:.2f} of its rate: {last.low or 0:.1f} to {last.high or 0:.1f} for {trial.plant.ozone:.1f}"
+        yield f"rate x{factor:.2f}: {last.low or 0:.1f} to {last.high or 0:.1f} for {trial.plant.ozone:.1f}"
 
 
 def rows_of(tally: Tally) -> Iterator[Row]:
