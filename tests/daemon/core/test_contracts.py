@@ -25,8 +25,10 @@ from daemon.core.exports import Selection
 from daemon.core.messages import Alarm, DeviceValues, Event, encode_json
 from daemon.core.ports import Reporter
 from daemon.service import Service
+from daemon.storage import mirror
 from daemon.storage.history import History
 from drivers.reading import Instant, Readings
+from tests.daemon.storage.test_backup import back_up
 from tests.hil.rig import free_port
 
 BASE = """
@@ -128,6 +130,9 @@ def test_a_pipeline_is_kept_by_a_reload_unless_something_that_it_rests_on_change
     run.feed([[3.7, -1, 100]])
     assert run.engine.ports.latest.read("meter.a", run.mono + 20).value == 3.7
     pipelines.close()
+    run.history.create(mirror.TABLES)
+    back_up(run.history)
+    assert run.history.fault is None
     assert not run.crashes()
     for export in registry.pipeline_kinds()[group].exports.values():
         header, rows = export(History.read_only(run.history.path), Selection("thing", 0, 4e9))
