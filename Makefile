@@ -8,7 +8,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/prognosd demo $(ARGS)
 
 test: .venv/ready
-	$(DEV)/pytest -n 3 --dist worksteal $(ARGS)
+	$(DEV)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/ready
 	$(DEV)/ruff check .

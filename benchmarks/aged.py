@@ -111,7 +111,8 @@ def build_state(folder: Path, size: Size) -> None:
             columns = ", ".join(row[1] for row in database.execute(f"PRAGMA table_info({table})").fetchall()[1:])
             database.executescript(f"""
                 CREATE TEMP TABLE one AS SELECT * FROM {table}; DELETE FROM {table};
-                INSERT INTO {table} SELECT names.value, {columns.replace("value", "one.value")} FROM one CROSS JOIN names;
+                INSERT INTO {table} SELECT names.value, {columns.replace("value", "one.value")}
+                    FROM one CROSS JOIN names;
                 DROP TABLE one""")
         database.execute("UPDATE battery_cells SET cell_id = channel || '-1'")
         database.execute(
@@ -192,7 +193,8 @@ class AgedBox:
         )
         self._rest = (
             f'[mqtt.sparkplug]\ngroup = "plant"\n[http]\nport = {self.http_port}\n'
-            f"[modbus_server]\nport = {free_port()}\nregisters = [{lives}]\n{plant.generator_sections(folder, supplies)}"
+            f"[modbus_server]\nport = {free_port()}\nregisters = [{lives}]\n"
+            + plant.generator_sections(folder, supplies)
         )
         self.daemon = Daemon(folder, broker.port)
         self.configure(CUTOFF_V)

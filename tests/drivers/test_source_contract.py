@@ -137,6 +137,12 @@ def resources():
     return len(os.listdir("/proc/self/fd")), asyncio.all_tasks()  # noqa: PTH208
 
 
+def has_released(before):
+    """Descriptors of earlier tests may be collected meanwhile, so fewer is fine."""
+    descriptors, tasks = resources()
+    return descriptors <= before[0] and tasks <= before[1]
+
+
 def test_every_registered_protocol_has_a_rig():
     assert set(SOURCES) <= set(RIGS)
 
@@ -178,7 +184,7 @@ async def test_a_cancel_at_any_stage_leaves_no_descriptor_task_or_further_readin
             await asyncio.sleep(seconds)
         count = len(watch.polls)
         await asyncio.sleep(0.3)
-        await until(lambda: resources() == before)
+        await until(lambda: has_released(before))
         assert len(watch.polls) == count
 
 
@@ -197,7 +203,7 @@ async def test_a_write_that_is_not_enabled_is_refused(rig, watch):
 async def test_a_probe_works_alone_and_beside_the_run(rig, watch):
     before = resources()
     reports = [await watch.poller.probe("d")]
-    await until(lambda: resources() == before)
+    await until(lambda: has_released(before))
     async with watch.running():
         await until(watch.good_times)
         reports.append(await watch.poller.probe("d"))

@@ -33,7 +33,7 @@ def wires():
 def sections(wires, order="ABCD"):
     return f"""
     [links]
-    line = {{ url = "{wires[0].url("rtu")}", timeout_s = 20 }}
+    line = {{ url = "{wires[0].url("rtu")}", timeout_s = 3 }}
     hall = {{ url = "{wires[1].url("tcp")}" }}
     [devices.meter]
     link = "line"

@@ -54,7 +54,7 @@ def test_in_an_ordinary_log_fouling_shows_as_power():
         plant.loss, plant.script = loss, [Fault("flagged", 7200, 600)]
         return service_log(plant, days=0.5)
 
-    clean, fouled = log(0), log(0.1)
+    clean, fouled = log(0), log(0.05)  # at twice that loss, this make runs out of voltage
     assert np.nanmean(fouled["concentration"]) == pytest.approx(np.nanmean(clean["concentration"]), rel=0.01)
     assert fouled["power"].mean() > 1.1 * clean["power"].mean()
     rows = logged_on_change(clean)
