@@ -7,7 +7,6 @@ import io
 import os
 import socket
 import termios
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -16,6 +15,7 @@ from pathlib import Path
 from config.devices import Link
 from config.endpoint import SerialLine, TcpAddress
 from drivers.errors import ClosedError, LinkError, PortError
+from drivers.threads import on_own_thread
 
 MIN_OPEN_TIMEOUT_S = 2.0  # a name lookup or a USB adapter may take longer than a reply
 MAX_SILENCES = 3  # timeouts in a row with not a byte between them, after which a connection is given up
@@ -200,21 +200,17 @@ class LinkPort:
         return reason
 
     def _start_opening(self) -> Future[Handle]:
-        """On a thread of its own: in a shared pool, one hanging lookup could hold up other links and the exit."""
-        opening: Future[Handle] = Future()
+        def open_carrier() -> Handle:
+            if isinstance(self.carrier, SerialLine):
+                return _open_serial(self.carrier)
+            return _connect(self.carrier, max(self._link.timeout_s, MIN_OPEN_TIMEOUT_S))
 
-        def work() -> None:
-            try:
-                if isinstance(self.carrier, SerialLine):
-                    opening.set_result(_open_serial(self.carrier))
-                else:
-                    opening.set_result(_connect(self.carrier, max(self._link.timeout_s, MIN_OPEN_TIMEOUT_S)))
-            except Exception as error:
-                opening.set_exception(error)
+        def wake(_: object) -> None:
             with suppress(RuntimeError):  # the loop has closed meanwhile
                 self.loop.call_soon_threadsafe(self._wake)
 
-        threading.Thread(target=work, name=f"open {self.carrier}", daemon=True).start()
+        opening = on_own_thread(f"open {self.carrier}", open_carrier)
+        opening.add_done_callback(wake)
         return opening
 
 

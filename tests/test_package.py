@@ -12,6 +12,12 @@ ROOT = Path(__file__).parent.parent
 PACKAGES = ("config", "daemon", "drivers", "models")
 
 
+def test_no_two_classes_have_the_same_name():
+    sources = (file for package in ("config", "daemon", "drivers", "models") for file in (ROOT / package).rglob("*.py"))
+    names = [name for file in sources for name in re.findall(r"^class (\w+)", file.read_text(), re.MULTILINE)]
+    assert sorted(names) == sorted(set(names))
+
+
 def test_the_wheel_holds_every_file_of_the_packages_and_runs_the_demo_outside_the_checkout(tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:

@@ -45,12 +45,12 @@ def print_folder(report: FolderReport) -> None:
 
 
 def _report(config: Config, name: str) -> FolderReport:
-    from daemon.core.scans import on_own_thread
     from daemon.files.pattern import root_of
+    from drivers.threads import on_own_thread
 
     pattern = str(config.batteries[name].follow)
     try:
-        report = on_own_thread(partial(_look, name, pattern)).result(_TIMEOUT_S)
+        report = on_own_thread("scan", partial(_look, name, pattern)).result(_TIMEOUT_S)
     except TimeoutError:
         report = FolderReport(name, pattern, False, f"it has not answered for {_TIMEOUT_S:g} s", {}, [])
     if report.reason:

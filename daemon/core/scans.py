@@ -1,15 +1,12 @@
 """Sources that are not links: a pipeline's scan of a folder or the like, repeated off the event loop."""
 
 import asyncio
-import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from typing import TypeVar
 
 from daemon.core.pipeline import Pipeline, Scan
 from daemon.core.tasks import Tasks
-
-T = TypeVar("T")
+from drivers.threads import on_own_thread
 
 
 class Scans:
@@ -27,23 +24,8 @@ class Scans:
     async def _repeat(self, source: str, scan: Scan) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            began, outcome = loop.time(), on_own_thread(scan.work)
+            began, outcome = loop.time(), on_own_thread("scan", scan.work)
             await asyncio.gather(asyncio.wrap_future(outcome), return_exceptions=True)
             self._on_scan(source, outcome)
             took_s = loop.time() - began
             await asyncio.sleep(max(scan.every_s - took_s, min(took_s, scan.every_s)))
-
-
-def on_own_thread(work: Callable[[], T]) -> Future[T]:
-    """For work that may hang for good. Unlike a pool's thread, this one holds up no other work, nor the exit."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="scan", daemon=True).start()
-    return outcome

@@ -60,7 +60,7 @@ def plant_sections(bench: Bench, rack: Bench | None, eol_ah: float, cutoff_v: fl
     return "\n".join([sections.link_section(bench), cycler, ozone])
 
 
-class Fouling:
+class FoulingSchedule:
     """Fouls the generator after a while, cleans it later, and so on."""
 
     def __init__(self, supply: Supply) -> None:

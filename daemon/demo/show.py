@@ -19,7 +19,7 @@ from daemon.demo import exports
 from daemon.demo.broker import LOOPBACK, embedded_broker, free_port
 from daemon.demo.narrator import SITE, Narrator
 from daemon.demo.past import live_the_past
-from daemon.demo.plant import PROGNOSD, Fouling, commission, make_bench, plant_sections
+from daemon.demo.plant import PROGNOSD, FoulingSchedule, commission, make_bench, plant_sections
 from daemon.demo.rack import Dropouts, rack_bench, rack_cells
 from daemon.registry import load_config
 from daemon.storage.history import FILE_NAME, History
@@ -90,7 +90,10 @@ async def _narrate(
     interrupted: asyncio.Event,
 ) -> None:
     assert bench.supply and bench.cycler
-    happenings = [Fouling(bench.supply).advance, *([Dropouts(rack.cycler).advance] if rack and rack.cycler else [])]
+    happenings = [
+        FoulingSchedule(bench.supply).advance,
+        *([Dropouts(rack.cycler).advance] if rack and rack.cycler else []),
+    ]
     happenings += [cycler.advance] if cycler else []
     deadline = time.monotonic() + (options.duration or math.inf)
     while daemon.returncode is None and (left_s := deadline - time.monotonic()) > 0:

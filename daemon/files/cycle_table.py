@@ -16,7 +16,7 @@ from daemon.files.numbers import is_number, to_number
 from daemon.files.stamps import date_readings
 from daemon.files.table_rows import check_rows, in_order, parts_cells, without_running_total
 from daemon.files.times import is_time
-from daemon.files.units import QUANTITIES, Unit
+from daemon.files.units import QUANTITIES, ColumnUnit
 from models.arrays import Floats
 from models.cycles.measurements import CYCLE_COLUMNS, AgeUnit, CapacityUnit, CellMeasurements, CurveTable
 
@@ -80,7 +80,7 @@ class _CycleTable:
             if column
         }
         for each in self._capacities:
-            if each.unit == Unit(1, "%") and any(cell.endswith("%") for cell in header.sample(each)):
+            if each.unit == ColumnUnit(1, "%") and any(cell.endswith("%") for cell in header.sample(each)):
                 fields[f"capacity {each.position}"] = Field(each.position, self._per_cent, strict=True)
         self._features = [name for name in header.naming.features if name not in fields and header.has(name)]
         fields |= {name: Field(header.position(name), strict=True) for name in self._features}
@@ -116,7 +116,9 @@ class _CycleTable:
         header = self._header
         if header.is_named("age"):
             column = header.find("age")[0]
-            return None if _holds_dates(header, column) else column._replace(unit=column.unit or Unit(1, "cycles"))
+            return (
+                None if _holds_dates(header, column) else column._replace(unit=column.unit or ColumnUnit(1, "cycles"))
+            )
         for role in cast(list[Role], ["cycle", "age"]):
             if (found := header.measured(role)) and not _holds_dates(header, found):
                 return found
@@ -279,7 +281,7 @@ def _own_ages(header: Header, capacities: list[Column]) -> dict[int, Column]:
         or any(_CYCLES.search(header.names[each.position]) for each in capacities)
     ):
         return {}
-    return {each.position: Column(each.position - 1, "", Unit(1, "cycles")) for each in capacities}
+    return {each.position: Column(each.position - 1, "", ColumnUnit(1, "cycles")) for each in capacities}
 
 
 def _may_be_age(header: Header, position: int, stands_first: bool) -> bool:

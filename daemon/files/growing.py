@@ -21,7 +21,7 @@ from daemon.files.folders import natural_order
 from daemon.files.grid import Grid, open_grid, open_grids
 from daemon.files.headers import Header
 from daemon.files.pattern import FileStamp
-from daemon.files.recordings import Recording, SampleLine, arrange, dates_at
+from daemon.files.recordings import JoinedSamples, Recording, arrange, dates_at
 from daemon.files.samples import SampleReader
 from models.arrays import Floats
 from models.cycles.accounting import AT, FIELDS, CycleCounter
@@ -82,7 +82,7 @@ class GrowingCell:
     def _forget(self) -> None:
         self._files: dict[str, SampleFile] = {}
         self._laid: list[tuple[Recording, float]] = []
-        self._line, self._counter, self._is_dated = SampleLine(), CycleCounter(self._settings, wall=0.0), False
+        self._line, self._counter, self._is_dated = JoinedSamples(), CycleCounter(self._settings, wall=0.0), False
         self.has_loose_line = False  # whether a table's last line was left out, as it may be half written
 
     def _read(

@@ -13,13 +13,13 @@ from daemon.errors import InputError
 from daemon.files.cyclers import Naming, Role, known_layouts
 from daemon.files.grid import Grid
 from daemon.files.numbers import is_number
-from daemon.files.units import CLOCK_FORMS, QUANTITIES, Unit
+from daemon.files.units import CLOCK_FORMS, QUANTITIES, ColumnUnit
 
 
 class Column(NamedTuple):
     position: int
     name: str  # as `plain` gives it, without the unit
-    unit: Unit | None  # None where the header states none
+    unit: ColumnUnit | None  # None where the header states none
 
 
 class Header:
@@ -58,7 +58,7 @@ class Header:
             raise InputError(f"there is no column {name!r} among {self._shown()}")
         return found[0]
 
-    def stated_unit(self, position: int, role: Role) -> Unit | None:
+    def stated_unit(self, position: int, role: Role) -> ColumnUnit | None:
         """The unit in any name, best at its end, or in the row below it."""
         header, below = self._cells[position]
         endings = [ending for _, ending in _cuts(header)[:-1]]
@@ -112,7 +112,7 @@ class Header:
         quantity = QUANTITIES[role]
         names = [plain(name) for cycler in self.cyclers for name in cycler.columns.get(role, ())] + [""]
         implied = next((cycler.units[role] for cycler in self.cyclers if role in cycler.units), "")
-        units: dict[str, Unit | None] = {**quantity.units, "": quantity.units.get(plain(implied))}
+        units: dict[str, ColumnUnit | None] = {**quantity.units, "": quantity.units.get(plain(implied))}
         if role in ("time", "step_time", "date"):
             units |= dict.fromkeys(CLOCK_FORMS)
         found = []

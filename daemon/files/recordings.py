@@ -79,7 +79,7 @@ class Arrangement(NamedTuple):
     notes: list[str]
 
 
-class SampleLine:
+class JoinedSamples:
     """Lays the samples of pieces one after another. What overlaps counts once."""
 
     def __init__(self) -> None:
@@ -127,7 +127,7 @@ def measure_pieces(pieces: Sequence[Recording], settings: CycleSettings) -> tupl
     for piece in pieces:
         _refuse_repeats(piece)
     arranged = arrange(pieces)
-    chunks = SampleLine().lay((pieces[at], shift) for at, shift in arranged.shifts.items())
+    chunks = JoinedSamples().lay((pieces[at], shift) for at, shift in arranged.shifts.items())
     measured = measure_samples(chunks, settings, wall=0.0)
     _refuse_copies(pieces, measured)
     return replace(measured, wall=dates_at(measured.wall, arranged)), arranged.notes

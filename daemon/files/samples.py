@@ -16,7 +16,7 @@ from daemon.files.grid import Field, Grid, Labels, open_grid
 from daemon.files.headers import Column, Header
 from daemon.files.numbers import is_number, to_number
 from daemon.files.stamps import date_readings
-from daemon.files.units import Unit
+from daemon.files.units import ColumnUnit
 from models.arrays import Floats
 from models.cycles.cycle import Samples
 
@@ -61,7 +61,7 @@ class SampleReader:
             measured["counter"] = header.measured("step_counter")
         self._clock, self._signer, self._cells, self._dates = clock, _Signer(), Labels(), Labels()
         self._fields: dict[Role, Field] = {"time": clock.field}
-        self._units: dict[Role, Unit] = {}
+        self._units: dict[Role, ColumnUnit] = {}
         for role, column in measured.items():
             if (
                 column

@@ -6,7 +6,7 @@ from daemon.files.cyclers import Role
 from models.arrays import Floats
 
 
-class Unit(NamedTuple):
+class ColumnUnit(NamedTuple):
     factor: float
     base: str
     offset: float = 0.0
@@ -17,12 +17,14 @@ class Unit(NamedTuple):
 
 class Quantity(NamedTuple):
     example: str
-    units: dict[str, Unit]  # by spelling, in lower case and without blanks or punctuation
+    units: dict[str, ColumnUnit]  # by spelling, in lower case and without blanks or punctuation
     bare: tuple[str, ...] = ()  # units that serve as a column's whole name, as Maccor's "Amps" does
 
 
-def _units(base: str, spellings: dict[str, float], offset: float = 0.0) -> dict[str, Unit]:
-    return {each: Unit(factor, base, offset) for several, factor in spellings.items() for each in several.split(" ")}
+def _units(base: str, spellings: dict[str, float], offset: float = 0.0) -> dict[str, ColumnUnit]:
+    return {
+        each: ColumnUnit(factor, base, offset) for several, factor in spellings.items() for each in several.split(" ")
+    }
 
 
 _SECOND, _MINUTE, _HOUR, _DAY = (

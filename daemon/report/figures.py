@@ -8,8 +8,8 @@ from markupsafe import Markup
 from daemon.plots.battery import AGE_LABELS, capacity_range
 from daemon.report.accuracy import Accuracy
 from daemon.report.cells import MOST_CURVES, ReportedCell
-from daemon.report.groups import Comparison, lives_of
-from daemon.report.svg import WIDE, Chart
+from daemon.report.groups import GroupComparison, lives_of
+from daemon.report.svg import WIDE, SvgChart
 
 
 def furthest_age(cells: Sequence[ReportedCell]) -> float:
@@ -22,7 +22,7 @@ def furthest_age(cells: Sequence[ReportedCell]) -> float:
 def fade(cell: ReportedCell) -> Markup:
     history, band, trend = cell.history, cell.forecast.band, cell.history.trend
     right = furthest_age([cell])
-    chart = Chart((0, right), capacity_range(history))
+    chart = SvgChart((0, right), capacity_range(history))
     chart.key("measured", "line measured")
     if band:
         chart.band(band.age, band.low, band.high, "band")
@@ -45,7 +45,7 @@ def differential_capacity(cell: ReportedCell) -> Markup | None:
     if not (curves := cell.differential_capacity()):
         return None
     volts = np.concatenate([each.voltage_v for each in curves])
-    chart = Chart((volts.min(), volts.max()), (0, 1.06 * max(each.charge_per_v.max() for each in curves)))
+    chart = SvgChart((volts.min(), volts.max()), (0, 1.06 * max(each.charge_per_v.max() for each in curves)))
     unit = cell.history.age_unit
     for shade, each in enumerate(curves, MOST_CURVES - len(curves)):
         chart.line(each.voltage_v, each.charge_per_v, f"shade{shade}")
@@ -60,7 +60,7 @@ def all_fades(cells: Sequence[ReportedCell]) -> Markup | None:
         return None
     bottom, top = np.array([np.multiply(capacity_range(cell.history), scale) for cell, scale in shown]).T
     right = 1.04 * max(max(cell.history.last_age, cell.forecast.eol_age or 0) for cell in cells)
-    chart = Chart((0, right), (bottom.min(), top.max()), WIDE, 600)
+    chart = SvgChart((0, right), (bottom.min(), top.max()), WIDE, 600)
     keys = {}
     for cell, scale in reversed(shown):
         style = "failed" if cell.has_failed else "on-test"
@@ -84,10 +84,10 @@ def life_bar(cell: ReportedCell, furthest: float) -> Markup:
     return Markup(f'<svg class="bar" viewBox="0 0 200 12" preserveAspectRatio="none" aria-hidden="true">{marks}</svg>')
 
 
-def group_lives(comparison: Comparison) -> Markup:
+def group_lives(comparison: GroupComparison) -> Markup:
     groups = comparison.groups
     right = furthest_age([cell for group in groups for cell in group.cells])
-    chart = Chart((0, right), (0.5 - len(groups), 0.5), WIDE, 120 + 96 * len(groups), left=300)
+    chart = SvgChart((0, right), (0.5 - len(groups), 0.5), WIDE, 120 + 96 * len(groups), left=300)
     for row, group in enumerate(groups):
         chart.row_name(-row, group.name)
         heights = np.linspace(0.34, -0.34, len(group.cells) + 2)[1:-1] - row
@@ -113,7 +113,7 @@ def forecast_errors(accuracy: Accuracy) -> Markup:
     lived, error = 100 * np.array(rows).reshape(-1, 2).T
     held = np.array([(each.rul_low or 0) <= life - each.age <= (each.rul_high or 0) for each, life in pairs], bool)
     reach = min(1.1 * np.abs(error).max(initial=10), 100)
-    chart = Chart((10, 100), (-reach, reach))
+    chart = SvgChart((10, 100), (-reach, reach))
     chart.line([0, 100], [0, 0], "measured")
     # Side by side, since all cells are forecast at the same shares of life.
     lived += np.linspace(-2, 2, len(lived))

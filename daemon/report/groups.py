@@ -51,7 +51,7 @@ class CellGroup:
         return low, best, high
 
 
-class Comparison(NamedTuple):
+class GroupComparison(NamedTuple):
     name: str  # of the property
     age_unit: str
     groups: Sequence[CellGroup]  # none if the property does not part the cells into a few groups
@@ -67,10 +67,10 @@ def lives_of(cell: ReportedCell) -> tuple[float, float, float] | None:
     return min(result.age + (result.rul_low or 0), result.eol_age), result.eol_age, result.age + (result.rul_high or 0)
 
 
-def comparisons(cells: Sequence[ReportedCell], properties: Sequence[str]) -> list[Comparison]:
+def comparisons(cells: Sequence[ReportedCell], properties: Sequence[str]) -> list[GroupComparison]:
     units = sorted({cell.history.age_unit for cell in cells})
     return [
-        Comparison(name, unit, _groups([cell for cell in cells if cell.history.age_unit == unit], name))
+        GroupComparison(name, unit, _groups([cell for cell in cells if cell.history.age_unit == unit], name))
         for name in properties
         for unit in units
     ]

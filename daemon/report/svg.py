@@ -15,7 +15,7 @@ _TOP, _RIGHT, _BOTTOM, _LEFT = 44, 30, 76, 100
 _LETTER = 13
 
 
-class Chart:
+class SvgChart:
     """What lies outside the ranges is cut off."""
 
     def __init__(

@@ -11,7 +11,7 @@ from drivers.modbus.requests import ModbusRequest, read_request
 MAX_BITS = 2000
 
 
-class Span(NamedTuple):
+class PointSpan(NamedTuple):
     table: Table
     start: int
     end: int
@@ -22,7 +22,7 @@ class Span(NamedTuple):
 class ReadBlock:
     """Neighbouring points that share a request."""
 
-    def __init__(self, device: Device, spans: Sequence[Span]) -> None:
+    def __init__(self, device: Device, spans: Sequence[PointSpan]) -> None:
         self._device = device
         self.spans = spans
         self.table, self.start = spans[0].table, spans[0].start
@@ -48,7 +48,7 @@ class ReadBlock:
 
 def plan_blocks(device: Device) -> list[ReadBlock]:
     """No point is split, no request passes the device's limit, and no gap over `max_gap` is read."""
-    groups: list[list[Span]] = []
+    groups: list[list[PointSpan]] = []
     end = 0
     for span in _spans(device.points):
         limit = min(16 * device.max_registers, MAX_BITS) if span.table in BIT_TABLES else device.max_registers
@@ -84,9 +84,11 @@ def choose_fence(block: ReadBlock, others: Iterable[ReadBlock]) -> ModbusRequest
     return read_request(unit, block.table, min(block.start, 65536 - count), count, block.words)
 
 
-def _spans(points: Mapping[str, Point]) -> list[Span]:
+def _spans(points: Mapping[str, Point]) -> list[PointSpan]:
     return sorted(
-        Span(point.table, point.address, point.address + (1 if point.enron else point.width), name, 1 + point.enron)
+        PointSpan(
+            point.table, point.address, point.address + (1 if point.enron else point.width), name, 1 + point.enron
+        )
         for name, point in points.items()
         if point.address is not None
     )

@@ -3,9 +3,7 @@
 import asyncio
 import socket
 import ssl
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import paho.mqtt.client as paho
@@ -17,6 +15,7 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from config.service import BrokerAccess
 from drivers.mqtt.credentials import Credentials
+from drivers.threads import on_own_thread
 
 CONNECT_TIMEOUT_S = 10.0
 MOST_IN_FLIGHT = 200
@@ -178,8 +177,9 @@ class Connection:
         if self._is_v5:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
             properties.MaximumPacketSize = LARGEST_INCOMING_PACKET
-        connecting = _on_own_thread(
-            lambda: client.connect(settings.host, settings.broker_port, settings.keepalive_s, properties=properties)
+        connecting = on_own_thread(
+            "connect to the broker",
+            lambda: client.connect(settings.host, settings.broker_port, settings.keepalive_s, properties=properties),
         )
         try:
             await asyncio.wrap_future(connecting)
@@ -295,18 +295,3 @@ class Connection:
 def _close_socket(client: paho.Client) -> None:
     if opened := client.socket():
         opened.close()
-
-
-def _on_own_thread(work: Callable[[], object]) -> Future[object]:
-    """The exit waits for a pool's threads, and a name lookup or a handshake can hang for longer than systemd allows."""
-    outcome: Future[object] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def perform() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=perform, name="connect to the broker", daemon=True).start()
-    return outcome

@@ -31,7 +31,7 @@ _POWER_PER_OUTPUT, _SAME_OUTPUT = 2.0, 0.02
 _FURTHEST_DATE_S = 3650 * DAY_S
 
 
-class Figure(NamedTuple):
+class ExplainedShare(NamedTuple):
     """A share, or None and the reason. It is `lasting` if more readings like the latest will not bring it."""
 
     value: float | None = None
@@ -39,9 +39,9 @@ class Figure(NamedTuple):
     lasting: bool = False
 
 
-_TOO_FEW = Figure(reason="there are too few readings yet")
-_UNSEEN = Figure(reason="the plant runs in conditions that the commissioning data do not cover", lasting=True)
-_ABOVE = Figure(
+_TOO_FEW = ExplainedShare(reason="there are too few readings yet")
+_UNSEEN = ExplainedShare(reason="the plant runs in conditions that the commissioning data do not cover", lasting=True)
+_ABOVE = ExplainedShare(
     reason="the analyser stands far above the commissioning model, so it reads high, an input is wrong,"
     " or the cell was fouled at commissioning",
     lasting=True,
@@ -59,10 +59,10 @@ class _Evidence:
             self._uncompared = 0 if each else self._uncompared + 1
             self.compared = self.compared + weight * each if self._uncompared < _MOST_UNCOMPARED else 0.0
 
-    def figure(self, value: float) -> Figure:
+    def figure(self, value: float) -> ExplainedShare:
         if self._uncompared >= _MOST_UNCOMPARED:
             return _UNSEEN
-        return Figure(value) if self.compared >= _FEWEST_READINGS else _TOO_FEW
+        return ExplainedShare(value) if self.compared >= _FEWEST_READINGS else _TOO_FEW
 
 
 class LossMonitor:
@@ -81,10 +81,12 @@ class LossMonitor:
             outputs = np.log(np.maximum(model.predict(x), 0.05 * model.level))
             self._coverage = Kriging(x, outputs[:, None], model.span, model.error / model.level)
         else:
-            self.loss = Figure(reason=model.findings.get("loss", "the commissioning data cannot show it"), lasting=True)
+            self.loss = ExplainedShare(
+                reason=model.findings.get("loss", "the commissioning data cannot show it"), lasting=True
+            )
         powered = model.memory[(model.memory[:, POWER] > 0) & (model.memory[:, TARGET] > 0)]
         if model.power is None or len(powered) < _FEWEST_READINGS:
-            self.extra_power = Figure(reason="the commissioning data have no power", lasting=True)
+            self.extra_power = ExplainedShare(reason="the commissioning data have no power", lasting=True)
         else:
             self._needed = _PowerBySweep(model, self._coverage) if self._coverage else _PowerByService(model, powered)
 

@@ -17,7 +17,7 @@ from models.softsensor.estimator import PLAIN_STEP, Estimate, Estimator
 from models.softsensor.features import InputHistory
 from models.softsensor.lag import SampleLine, find_lag
 from models.softsensor.learner import RECENT_ROWS, Columns, Learner, LearnerOwner, LearningSettings
-from models.softsensor.loss import Figure, LossMonitor
+from models.softsensor.loss import ExplainedShare, LossMonitor
 from models.softsensor.model import Lag, OzoneModel, Prediction
 from models.softsensor.ring import Ring
 from models.softsensor.stored import checked
@@ -99,16 +99,16 @@ class SoftSensor:
             return self.monitor.before_fall(x)
         return None
 
-    def figures(self) -> tuple[Figure, Figure]:
+    def figures(self) -> tuple[ExplainedShare, ExplainedShare]:
         """The loss and the extra power."""
         if self.monitor and not self.loss_obstacle:
             return self.monitor.loss, self.monitor.extra_power
         if self.estimator is None:
-            figure = Figure(reason="there is no model yet")
+            figure = ExplainedShare(reason="there is no model yet")
         elif self.learner.commissioning is None:
-            figure = Figure(reason="the commissioning model is damaged or gone", lasting=True)
+            figure = ExplainedShare(reason="the commissioning model is damaged or gone", lasting=True)
         else:
-            figure = Figure(reason=self.loss_obstacle or "the target is not an amount")
+            figure = ExplainedShare(reason=self.loss_obstacle or "the target is not an amount")
         return figure, figure
 
     def install(self, model: OzoneModel, commissioning: OzoneModel | None, *, retrained: bool) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from daemon.cli.battery.batch import Batch, by_name, names_of
+from daemon.cli.battery.batch import GivenCells, by_name, names_of
 from daemon.cli.battery.settings import add_forecast_options, limit_text
 from daemon.cli.options import positive
 from daemon.cli.output import note, print_rows, progress, without_empty_columns
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    batch = Batch(args, args.paths)
+    batch = GivenCells(args, args.paths)
     found = dict(zip(names_of(batch.cells), (each.found for each in batch.cells), strict=True))
     cells = _distinct(by_name(batch.cells), found)
     references = batch.references if args.reference else None

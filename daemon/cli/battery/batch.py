@@ -27,7 +27,7 @@ class GivenCell(NamedTuple):
     history: CellHistory | None  # None if `found` has a problem
 
 
-class Batch:
+class GivenCells:
     """A cell with a problem stays among `cells`. It refuses the command only if it is the only one."""
 
     def __init__(self, args: argparse.Namespace, paths: Iterable[str]) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-from daemon.cli.battery.batch import Batch
+from daemon.cli.battery.batch import GivenCells
 from daemon.cli.battery.settings import add_forecast_options
 from daemon.cli.options import positive
 from daemon.cli.output import note, print_rows, progress, without_empty_columns
@@ -17,7 +17,7 @@ from models.life.result import FIELDS, Forecast
 _MOST_EXPLAINED = 5
 
 
-class Prediction(NamedTuple):
+class CellForecast(NamedTuple):
     """The history, as far as --at, and the forecast are None for a cell with a problem."""
 
     found: FoundCell
@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    batch = Batch(args, args.files)
+    batch = GivenCells(args, args.files)
     predictions = predict(batch, args.at)
     if args.plot:
         plot(args.plot, predictions)
@@ -58,20 +58,20 @@ def run(args: argparse.Namespace) -> int:
     return batch.exit_status()
 
 
-def predict(batch: Batch, at: float | None) -> list[Prediction]:
+def predict(batch: GivenCells, at: float | None) -> list[CellForecast]:
     predictions = []
     for found, whole in progress(batch.cells, "forecasting"):
         if whole is None or found.measured is None:
-            predictions.append(Prediction(found))
+            predictions.append(CellForecast(found))
             continue
         history = whole if at is None else batch.judge(found.measured, until=at)
         same = whole if history is not whole and whole.is_same_cell(history) else None
-        predictions.append(Prediction(found, history, batch.references.forecast(history, batch.settings, same)))
+        predictions.append(CellForecast(found, history, batch.references.forecast(history, batch.settings, same)))
     compared = iter(among_batch([each.forecast for each in predictions if each.forecast]))
     return [each._replace(forecast=each.forecast and next(compared)) for each in predictions]
 
 
-def plot(path: Path, predictions: list[Prediction]) -> None:
+def plot(path: Path, predictions: list[CellForecast]) -> None:
     panels = [
         Panel(f"{found.part or found.name}: {result.reason or result.method}", history, [result])
         for found, history, result in predictions

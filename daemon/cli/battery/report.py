@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 
 from daemon.cli.battery import predict
-from daemon.cli.battery.batch import Batch, names_of
+from daemon.cli.battery.batch import GivenCells, names_of
 from daemon.cli.battery.settings import limit_text
 from daemon.cli.output import cell_text, end_progress, note, print_rows, show_progress
 from daemon.errors import InputError
@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {args.out}: the name must end in .html, so that no data is written over")
-    batch = Batch(args, args.files)
+    batch = GivenCells(args, args.files)
     names = names_of(batch.cells)
     sheet = CellProperties([], {}, [])
     if args.properties:
@@ -73,12 +73,12 @@ def run(args: argparse.Namespace) -> int:
     return batch.exit_status()
 
 
-def _end_of_life(batch: Batch) -> str:
+def _end_of_life(batch: GivenCells) -> str:
     whole = f"{batch.limit.nominal_ah:g} Ah" if batch.limit.nominal_ah else "its first capacity"
     return limit_text(batch.limit) + (f" of {whole}" if batch.limit.eol_pct else "")
 
 
-def _settings(args: argparse.Namespace, batch: Batch) -> dict[str, str]:
+def _settings(args: argparse.Namespace, batch: GivenCells) -> dict[str, str]:
     references = f"{len(batch.references.cells)} cells, from {_listed(args.reference)}" if args.reference else "none"
     given = {f"--{name.replace('_', '-')}": value for name in _OPTIONS if (value := getattr(args, name))}
     return {

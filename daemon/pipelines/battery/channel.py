@@ -17,14 +17,14 @@ from daemon.pipelines.battery.charts import cell_charts
 from daemon.pipelines.battery.forecasts import ForecastQueue
 from daemon.pipelines.battery.kind import Activity, BatteryStatus, NewCell
 from daemon.pipelines.battery.learning import CellTypeModel, TypeChannel
-from daemon.pipelines.battery.ledger import Ledger
+from daemon.pipelines.battery.ledger import IssuedNumbers
 from daemon.pipelines.battery.stall import StallCheck
 from daemon.pipelines.battery.store import BatteryStore, CellRecord, cycle_settings, library_folder, life_limit
 
 
 class SharedByChannels(NamedTuple):
     models: dict[str, CellTypeModel]  # by the name of each cell that is running
-    ledger: Ledger
+    ledger: IssuedNumbers
     judging: JobQueue  # of new cycles, on the disk thread
     reviews: JobQueue  # of whole histories, in the worker
 

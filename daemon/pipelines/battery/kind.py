@@ -24,7 +24,7 @@ UNREADABLE_FOLDER = AlarmRule("unreadable", "fault", "Unreadable folder")
 STALLED = AlarmRule("stalled", "warning", "No cycle when one was due")
 # Those that a forecast lists in `warnings`.
 FORECAST_ALARMS = (
-    AlarmRule("near_end", "warning", "Near the end of life"),
+    AlarmRule("near_end", "warning", "At or near the end of life"),
     AlarmRule("knee", "warning", "Fade has sped up"),
     AlarmRule("abnormal", "warning", "Unlike its references or its batch"),
 )

@@ -33,7 +33,7 @@ class Issued(NamedTuple):
     wall: float = 0.0  # of that cycle
 
 
-class Ledger:
+class IssuedNumbers:
     def __init__(self, state_dir: Path, disk: Executor) -> None:
         self._path, self._disk = state_dir / FILE_NAME, disk
         self._slots: dict[str, tuple[int, Issued]] = {}

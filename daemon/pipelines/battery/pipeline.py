@@ -24,7 +24,7 @@ from daemon.pipelines.battery.channel import CellPipeline, SharedByChannels
 from daemon.pipelines.battery.discharges import DischargeTracker
 from daemon.pipelines.battery.kind import Activity, ImportHistory, UndoSwap
 from daemon.pipelines.battery.learning import CellTypeModel
-from daemon.pipelines.battery.ledger import Issued, Ledger
+from daemon.pipelines.battery.ledger import Issued, IssuedNumbers
 from daemon.pipelines.battery.reviews import CellReviewer
 from daemon.pipelines.battery.store import BatteryStore, CellRecord
 from daemon.pipelines.battery.summary import JudgedCycle
@@ -204,7 +204,7 @@ def build(names: Sequence[str], config: Config, ports: Ports, kept: Mapping[str,
     finished = {each.type or f"_{each.channel}" for each in records if each.eol_cycle or present[each.channel] != each}
     shared = next((pipeline.shared for pipeline in kept.values()), None) or SharedByChannels(
         {},
-        Ledger(Path(config.state_dir), ports.executors.disk),
+        IssuedNumbers(Path(config.state_dir), ports.executors.disk),
         JobQueue(ports.executors.disk),
         JobQueue(ports.executors.forecast, ports.history.after_commit),
     )
