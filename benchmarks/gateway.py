@@ -128,11 +128,11 @@ def measure() -> Iterator[Row]:
     median = {
         name: Result(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True))) for name in contenders
     }
-    for layout, peer in (("a link per unit", "bare loop"), ("one link", "modpoll")):
+    for layout, peer, most in (("a link per unit", "bare loop", 0.7), ("one link", "modpoll", 1.25)):
         result = median[layout]
         ratio = result.cpu_s_per_1000 / median["bare loop"].cpu_s_per_1000
-        met = ratio <= 1.25 and result.polls_per_s >= 499 and result.memory_mib <= 60
-        target = "1.25x the bare loop, none missed, 60 MiB"
+        met = ratio <= most and result.polls_per_s >= 499 and result.memory_mib <= 35
+        target = f"{most}x the bare loop, none missed, 35 MiB"
         yield Row(f"500 polls/s, {layout}", f"{result} ({ratio:.2f}x)", f"{peer}: {median[peer]}", target, met)
     first_s, peer_s = median["one link"].first_message_s, median["modpoll"].first_message_s
     yield Row("Start to first message", f"{first_s:.2f} s", f"modpoll: {peer_s:.2f} s", "0.6 s", first_s <= 0.6)
